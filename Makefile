@@ -1,0 +1,43 @@
+PYTHON ?= python3
+UV := .uv/bin/uv
+BIN := .venv/bin
+
+.PHONY: run test lab lint bench notebooks lock
+
+run: .venv/.synced
+	$(BIN)/loopcalc gates data/tasks.csv
+	$(BIN)/loopcalc report data/tasks.csv --out reports/sample
+	$(BIN)/loopcalc report data/monthly/tasks.csv --log data/monthly/traces --prices data/prices.csv \
+		--month 2026-11 --out reports/2026-11
+
+test: .venv/.synced
+	$(BIN)/pytest --nbval --nbval-current-env
+
+lab: .venv/.synced
+	$(BIN)/loopcalc lab .
+
+lint: .venv/.synced
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.synced
+	$(BIN)/python -m benchmarks $(ONLY)
+
+# Stores fresh outputs in the notebooks, for nbval to compare against.
+notebooks: .venv/.synced
+	$(BIN)/jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False \
+		--ExecutePreprocessor.store_widget_state=False notebooks/*.ipynb
+
+lock: | $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header \
+		pyproject.toml --group dev --output-file requirements.lock
+
+.venv/.synced: pyproject.toml requirements.lock | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
+	$(UV) pip install --quiet --python .venv --requirements requirements.lock --editable .
+	touch $@
+
+$(UV):
+	$(PYTHON) -m venv .uv
+	.uv/bin/python -m pip install --quiet uv

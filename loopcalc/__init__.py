@@ -1,0 +1,1 @@
+"""Plan the cost and latency of LLM generate-evaluate-retry loops."""

@@ -1,0 +1,1 @@
+"""Tasks, exits, the table of runs, judges and prices: no files and no pictures."""

@@ -1,0 +1,1 @@
+"""Terminal text, pictures, sliders and the report: no arithmetic."""
