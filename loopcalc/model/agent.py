@@ -1,0 +1,56 @@
+"""An agent's run, reduced to the number of turns and the duration of one generation."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from loopcalc.model.attempts import Floats, Ints
+from loopcalc.model.latency import lognormal, normals
+from loopcalc.model.runs import Cells, or_nan, spread
+from loopcalc.model.task import Task
+
+LEVELS = 2**12
+Pair = tuple[float | None, float | None]
+
+
+def is_agent(task: Task) -> bool:
+    return task.turns_p50 is not None or task.turns_p95 is not None or task.max_turns is not None
+
+
+def turns(task: Task, z: Floats) -> Ints | None:
+    """Lognormal through p50 and p95, rounded, from 1 up to the limit."""
+    if task.max_turns is None or task.turns_p50 is None or task.turns_p95 is None:
+        return None
+    drawn = spread(lognormal(task.turns_p50, task.turns_p95, z), len(z))
+    return np.clip(np.rint(drawn), 1, task.max_turns).astype(np.int64)
+
+
+def _tool(task: Task) -> Pair:
+    """An agent with no tool times calls no tools."""
+    no_tools = task.tool_p50_ms is None and task.tool_p95_ms is None
+    return (0.0, 0.0) if no_tools else (task.tool_p50_ms, task.tool_p95_ms)
+
+
+def longest_ms(task: Task) -> float:
+    """Every turn used, and each model call and tool call at its p95."""
+    return or_nan(task.max_turns) * (or_nan(task.turn_p95_ms) + or_nan(_tool(task)[1]))
+
+
+@lru_cache(maxsize=8)
+def _durations(turn: Pair, tool: Pair, most: int) -> Floats:
+    """Row n - 1 holds the quantiles of the time that n turns take, each with its tool call."""
+    rng = np.random.default_rng(0)
+    scores = np.broadcast_to(normals(LEVELS, 0), (most, LEVELS))
+    each = sum(lognormal(*pair, rng.permuted(scores, axis=1)) for pair in (turn, tool))
+    return np.sort(np.broadcast_to(each, scores.shape).cumsum(axis=0), axis=1)
+
+
+def duration_ms(task: Task, used: Ints | None, z: Floats) -> Cells:
+    """The time of runs with these numbers of turns, at the normal scores ``z``."""
+    from scipy.special import ndtr
+
+    if used is None or task.max_turns is None:
+        return math.nan
+    table = _durations((task.turn_p50_ms, task.turn_p95_ms), _tool(task), task.max_turns)
+    return table[used - 1, np.minimum(ndtr(z) * LEVELS, LEVELS - 1).astype(np.int64)]

@@ -1,0 +1,71 @@
+"""Labels, and what an evaluator's error rates say about the answers that it passes."""
+
+import math
+from dataclasses import dataclass
+
+from loopcalc.model.attempts import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """One task's labels: a row per answer, a column per rater; 1 pass, 0 fail, NaN not rated.
+
+    The first column is the evaluator's and the second the person's.
+    """
+
+    task: str | None
+    raters: tuple[str, ...]
+    votes: Floats
+
+    def counts(self) -> tuple[int, int, int, int]:
+        """Good answers passed, bad ones passed, good ones failed, bad ones failed."""
+        judge, person = self.votes[:, 0], self.votes[:, 1]
+        good_passed, bad_passed, good_failed, bad_failed = (
+            int(((judge == verdict) & (person == truth)).sum()) for verdict in (1, 0) for truth in (1, 0)
+        )
+        return good_passed, bad_passed, good_failed, bad_failed
+
+
+@dataclass(frozen=True)
+class JudgeError:
+    """What is known of an evaluator's mistakes; NaN is unknown."""
+
+    false_pass: float = math.nan
+    false_fail: float = math.nan
+    right_share: float = math.nan
+    """Of the passed answers, those that are good: all that labels on passed answers alone can give."""
+
+    @classmethod
+    def measured(cls, labels: Labels) -> "JudgeError":
+        good_passed, bad_passed, good_failed, bad_failed = labels.counts()
+        right = _share(good_passed, bad_passed)
+        if not good_failed + bad_failed:
+            return cls(right_share=right)
+        return cls(_share(bad_passed, bad_failed), _share(good_failed, good_passed), right)
+
+    def contradiction(self, first_rate: float) -> str | None:
+        """Why no mix of good and bad answers gives this pass rate, if that is so."""
+        if first_rate < self.false_pass - 1e-12:
+            clash = f"passes {self.false_pass:.1%} even of bad answers"
+        elif first_rate > 1 - self.false_fail + 1e-12:
+            clash = f"fails {self.false_fail:.1%} even of good answers"
+        else:
+            return None
+        return (
+            f"the first attempt cannot pass {first_rate:.1%} of the time if the evaluator {clash}. "
+            "Check false_pass_rate and false_fail_rate."
+        )
+
+    def right_if(self, pass_rate: float) -> tuple[float, float]:
+        """The chance that a passed answer is good, and that a failed one is."""
+        power = 1 - self.false_pass - self.false_fail
+        if not power > 0:
+            return (1.0 if self.false_pass == 0 else self.right_share), math.nan
+        good = min(max((pass_rate - self.false_pass) / power, 0.0), 1.0)
+        passed = _share(good * (1 - self.false_fail), (1 - good) * self.false_pass)
+        failed = _share(good * self.false_fail, (1 - good) * (1 - self.false_pass))
+        return (1.0 if math.isnan(passed) else passed), (0.0 if math.isnan(failed) else failed)
+
+
+def _share(these: float, others: float) -> float:
+    return these / (these + others) if these + others else math.nan

@@ -1,0 +1,89 @@
+"""Durations: lognormals through p50 and p95 at fixed Sobol points, and quantiles of weighted runs."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from loopcalc.model.attempts import Floats, Ints
+
+Z95 = 1.6448536269514722
+BLOCK = 24
+"""Sobol dimensions drawn together. Further blocks are shuffled, so that blocks are independent."""
+
+
+@lru_cache(maxsize=4)
+def _block(rows: int, block: int) -> Floats:
+    from scipy.stats import qmc  # slow to import, and gates without a p50 never need it
+
+    rng = np.random.default_rng(block)
+    points = qmc.Sobol(BLOCK, rng=rng).random(rows) + 2.0**-31
+    return rng.permutation(points) if block else points
+
+
+@lru_cache(maxsize=256)
+def normals(rows: int, dimension: int) -> Floats:
+    """Standard normal values, the same on every call. ``rows`` is a power of two."""
+    from scipy.special import ndtri
+
+    values: Floats = ndtri(_block(rows, dimension // BLOCK)[:, dimension % BLOCK])
+    values.flags.writeable = False
+    return values
+
+
+def sigma(p50: float | None, p95: float | None) -> float:
+    """The lognormal's spread. A p50 of 0 under a p95 above 0 is read as a twentieth of the p95."""
+    return math.log(p95 / (p50 or p95 / 20)) / Z95 if p95 and p50 is not None else 0.0
+
+
+def lognormal(p50: float | None, p95: float | None, z: Floats) -> Floats | float:
+    """The values at the normal scores ``z``; NaN unless both quantiles are known, or p95 is 0."""
+    if p95 is None or (p50 is None and p95 > 0):
+        return math.nan
+    spread = sigma(p50, p95)
+    if not spread:
+        return p95
+    values = z * spread
+    values += math.log(p95) - Z95 * spread
+    return np.exp(values, out=values)
+
+
+class Distribution:
+    """Values with weights. With whole weights, quantiles interpolate linearly as NumPy's do."""
+
+    def __init__(self, parts: Sequence[tuple[Floats, Floats | float]]) -> None:
+        self.values = np.concatenate([values for values, _ in parts])
+        self.weights = np.concatenate([np.broadcast_to(weight, len(values)) for values, weight in parts])
+
+    @cached_property
+    def mean(self) -> float:
+        return float(np.einsum("i,i", self.values, self.weights) / self.weights.sum())
+
+    @cached_property
+    def _sample(self) -> Floats | None:
+        kept = self.weights == 1
+        return self.values[kept] if (kept | (self.weights == 0)).all() else None
+
+    @cached_property
+    def _bins(self) -> tuple[Ints, Floats]:
+        # A positive float's leading bits rise with it, so they bin the values without a sort.
+        bins = np.maximum(self.values, 1e-3).view(np.int64) >> 44
+        bins -= bins.min()
+        return bins, np.bincount(bins, self.weights).cumsum()
+
+    def quantile(self, level: float) -> float:
+        if self._sample is not None:
+            return float(np.quantile(self._sample, level))
+        bins, below = self._bins
+        target = below[-1] * min(max(level, 1e-9), 1 - 1e-9)
+        found = int(np.searchsorted(below, target))
+        inside = np.flatnonzero(bins == found)
+        inside = inside[np.argsort(self.values[inside])]
+        reached = self.weights[inside].cumsum() + (below[found - 1] if found else 0)
+        return float(self.values[inside[min(int(np.searchsorted(reached, target)), len(inside) - 1)]])
+
+    def share_within(self, limits: Floats) -> Floats:
+        """The share of the weight at or below each of the rising limits."""
+        weights = np.bincount(np.searchsorted(limits, self.values), self.weights, len(limits) + 1)
+        return np.asarray(weights.cumsum()[:-1] / weights.sum())

@@ -1,0 +1,143 @@
+"""A task's logged attempts, judged again under the sheet's thresholds and cut at the first pass."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from loopcalc.model.attempts import EXITS, Attempts, Bools, Floats, Ints
+from loopcalc.model.exits import Exits
+from loopcalc.model.runs import spread
+from loopcalc.model.task import Task
+
+FEWEST_FOR_P95 = 20
+FEWEST_AUDITED = 10
+NO_PROGRESS, TIME_BUDGET = EXITS.index("no_progress"), EXITS.index("time_budget")
+
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    logged: Attempts
+    """``passed`` holds the verdicts under the sheet's ``min_score``."""
+    stalls: Floats | None
+    """1 where a failure fires ``no_progress``; None if the log cannot say."""
+
+    @classmethod
+    def of(cls, logged: Attempts, task: Task) -> "Replay":
+        exits = Exits(1, min_score=task.min_score, min_gain=task.min_gain)
+        passed = spread(exits.passes(logged.passed, logged.score), len(logged.run))
+        if np.isfinite(passed).any():
+            # An attempt that another follows has failed, whether or not the log says so.
+            passed = np.where(np.isnan(passed) & np.append(logged.attempt[1:] > 1, False), 0, passed)
+        passes_before = np.cumsum(passed == 1) - (passed == 1)
+        logged = replace(logged, passed=passed).where(
+            passes_before == passes_before[logged.attempt == 1][logged.run]
+        )
+        scored = np.isfinite(logged.score).any()
+        if scored and task.min_gain is not None:
+            before = np.where(logged.attempt > 1, np.roll(logged.score, 1), np.nan)
+            return cls(logged, spread(exits.stalls(logged.score, before), len(before)))
+        stopped = logged.stop == NO_PROGRESS
+        return cls(logged, stopped * 1.0 if stopped.any() and not scored else None)
+
+    @cached_property
+    def judged(self) -> bool:
+        return bool(np.isfinite(self.logged.passed).any())
+
+    @cached_property
+    def starts(self) -> Ints:
+        return np.flatnonzero(self.logged.attempt == 1)
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return np.bincount(self.logged.run)
+
+    @cached_property
+    def finished(self) -> Bools:
+        return np.isfinite(self.logged.passed) if self.judged else np.ones(len(self.logged.run), dtype=bool)
+
+    @cached_property
+    def pools(self) -> list[Ints]:
+        """For each attempt that any run finished, where those attempts are."""
+        where = np.flatnonzero(self.finished)
+        numbers = self.logged.attempt[where]
+        ordered = where[np.argsort(numbers.astype(np.int16), kind="stable")]
+        return np.split(ordered, np.bincount(numbers).cumsum()[1:-1])
+
+    def pool(self, k: int) -> Ints:
+        return self.pools[min(k, len(self.pools) - 1)]
+
+    def measured_rates(self) -> tuple[Floats, Floats]:
+        """The pass rate at each attempt among the runs with a verdict there, and how many those are."""
+        rates = [self.logged.passed[pool].mean() for pool in self.pools]
+        return np.array(rates), np.array([len(pool) for pool in self.pools], dtype=float)
+
+    def growth(self, values: Floats) -> float:
+        """What a further attempt adds, from neighbouring attempts of one run on the same models.
+
+        Comparing all first attempts with all second ones would mistake hard items for a trend.
+        """
+        pairs = (self.logged.attempt[1:] > 1) & self.finished[1:] & (np.diff(self.logged.models) == 0)
+        steps = np.diff(values)[pairs]
+        steps = steps[np.isfinite(steps)]
+        if len(steps) < 2 or steps.mean() <= 2 * steps.std(ddof=1) / math.sqrt(len(steps)):
+            return 0.0
+        return float(steps.mean())
+
+    def right_share(self, k: int, verdict: float, otherwise: float) -> float:
+        """The audited share of right answers with this verdict, at this attempt if enough were audited."""
+        pool = self.pool(k)
+        for answers in (
+            self.logged.correct[pool][self.logged.passed[pool] == verdict],
+            self._audited[verdict],
+        ):
+            if np.isfinite(answers).sum() >= FEWEST_AUDITED:
+                return float(np.nanmean(answers))
+        few = self._audited[verdict]
+        return float(few.mean()) if math.isnan(otherwise) and len(few) else otherwise
+
+    @cached_property
+    def _audited(self) -> dict[float, Floats]:
+        audited = np.isfinite(self.logged.correct)
+        verdicts = np.nan_to_num(self.logged.passed)
+        return {verdict: self.logged.correct[audited & (verdicts == verdict)] for verdict in (0.0, 1.0)}
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """One stage's time or cost in the log, and what to put where the log has none."""
+
+    replay: Replay
+    values: Floats
+
+    @cached_property
+    def logged(self) -> bool:
+        return bool(np.isfinite(self.values[self.replay.finished]).any())
+
+    @cached_property
+    def _growth(self) -> float:
+        return self.replay.growth(self.values)
+
+    def like(self, k: int) -> Floats:
+        """The finished values of attempt k; past the log's last attempt, that one's, grown by the trend."""
+        values = self.values[self.replay.pool(k)]
+        values = values[np.isfinite(values)]
+        if not len(values):
+            values = self.values[np.isfinite(self.values) & self.replay.finished]
+        beyond = k + 1 - len(self.replay.pools)
+        return values + self._growth * beyond if beyond > 0 else values
+
+    def borrowed(self, k: int, rows: int) -> Floats:
+        """Values like attempt k's, each used equally often. Both stages borrow from the same attempts."""
+        rng, like = np.random.default_rng(k), self.like(k)
+        return like[rng.permutation(((np.arange(rows) + 0.5) * len(like) / max(rows, 1)).astype(int))]
+
+    def p95(self, k: int) -> float:
+        like = self.like(k)
+        own = float(np.quantile(like, 0.95))
+        return own if len(like) >= FEWEST_FOR_P95 else max(own, self._pooled_p95)
+
+    @cached_property
+    def _pooled_p95(self) -> float:
+        return float(np.nanquantile(self.values[self.replay.finished], 0.95))
