@@ -1,0 +1,301 @@
+"""Which exits, and who gets the money? A plan's figures are the forecasts of the sheet that it saves."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from loopcalc import words
+from loopcalc.analysis import gates, portfolio
+from loopcalc.analysis.estimate import Estimate
+from loopcalc.analysis.forecast import Bill, Forecast, Total, forecast, total_of
+from loopcalc.analysis.noise import wilson
+from loopcalc.analysis.policy import WITHIN, Policy, Search, frontier, good_enough, most_valuable
+from loopcalc.analysis.portfolio import Portfolio
+from loopcalc.analysis.rescues import Rescue, rescues
+from loopcalc.analysis.result import Result, Results, unlisted
+from loopcalc.errors import InputError
+from loopcalc.model.case import Case
+from loopcalc.model.runs import optional
+from loopcalc.model.task import Basis, Task
+
+
+@dataclass(frozen=True)
+class TaskPlan(Result):
+    task: str
+    max_attempts: int | None
+    time_budget_ms: float | None
+    time_budget_mode: str
+    min_score: float | None
+    min_gain: float | None
+    evaluate: str
+    admit_share: float | None
+    """0 for a task that gets nothing; None where too little is known to plan."""
+    passed_per_month: float | None
+    correct_per_month: float | None
+    pass_rate: float | None
+    correct_rate: float | None
+    cost_per_passed_usd: float | None
+    cost_per_correct_usd: float | None
+    latency_p95_ms: float | None
+    monthly_cost_usd: Bill
+    basis: Basis
+    bill_on_basis_usd: float | None
+    today_monthly_cost_usd: float | None
+    quality: str
+    """What the search counted: ``correct`` or ``passed`` results."""
+    reason: str
+    cautions: tuple[str, ...]
+    extrapolated: bool
+    rescues: tuple[Rescue, ...]
+    today: Policy | None
+    frontier: tuple[Policy, ...]
+    chosen: Policy | None = unlisted()
+    others: tuple[Policy, ...] = unlisted()
+    """Each cap under today's other exits, whether or not it meets the limits."""
+    forecast: Forecast = unlisted()
+    planned: Task = unlisted()
+
+
+@dataclass(frozen=True)
+class Plan(Results[TaskPlan]):
+    total: Total
+    portfolio: Portfolio | None
+
+    @property
+    def sheet(self) -> list[Task]:
+        """The planned tasks, for ``write_tasks``."""
+        return [each.planned for each in self.tasks]
+
+
+def searches(cases: Sequence[Case], max_attempts: int | None, shared: bool) -> list[Search]:
+    """A search for each task. Under a shared budget a task has none of its own, and may admit everything."""
+    found = []
+    for case in cases:
+        if max_attempts:
+            case.task.replace(max_attempts=max_attempts)  # refuses a cap past the limit
+        if shared:
+            # Rates measured on the likely failures say nothing about admitting more than those.
+            most = case.task.admit_share if case.task.admitted_pass_rates else 1.0
+            case = case.replace(monthly_budget_usd=None, hand_over_at_budget=None, admit_share=most)
+        found.append(Search(case, max_attempts or case.settled()[0].max_attempts or 1))
+    return found
+
+
+def _barred(search: Search, shared: bool) -> tuple[str, float | None] | None:
+    """Why the task gets no policy, and its admitted share: 0 for nothing, None for unknown."""
+    checks = gates.four_gates(search.today)
+    for gate in checks[:2]:
+        if gate.status == "fail":
+            return f"No loop: it fails the {gate.gate} gate, so {gates.WAYS_OUT[gate.gate]}.", 0.0
+    nothing = 0.0 if shared else None
+    unknown = [gate for gate in checks[:3] if gate.status == "unknown"]
+    if shared and unknown:
+        return f"Not funded while its {unknown[0].gate} gate is unknown: {unknown[0].detail}.", 0.0
+    if not search.policies or (shared and search.today.task.monthly_volume is None):
+        return (
+            f"Too little is known: a plan needs max_attempts, pass rates{', a volume' * shared} and costs.",
+            nothing,
+        )
+    if not any(policy.fits_latency for policy in search.policies):
+        return "No cap or clock meets the tolerated wait: see the rescues.", 0.0
+    return None
+
+
+def _describe(policy: Policy) -> str:
+    settings = policy.settings
+    if settings.get("evaluate") == "never":
+        return "One unchecked call"
+    extras = [f"a clock of {words.ms(settings['time_budget_ms'])}"] if settings["time_budget_ms"] else []
+    extras += [
+        f"{name} {settings[name]:g}" for name in ("min_score", "min_gain") if settings.get(name) is not None
+    ]
+    cap = "One attempt (no loop)" if settings["max_attempts"] == 1 else f"Cap {settings['max_attempts']}"
+    return f"{cap} with {words.listed(extras)}" if extras else cap
+
+
+def _own_best(search: Search) -> tuple[Policy, float, str]:
+    """The best policy within the task's own limits, its admitted share, and the reason."""
+    task, kind = search.today.task, "correct" if search.measures_correct else "passed"
+    by_value = search.policies[0].net_value_usd is not None
+    choose = most_valuable if by_value else good_enough
+    chosen = search.settle(
+        lambda policies: choose([each for each in policies if each.fits_latency and each.fits_budget])
+    )
+    if chosen and by_value:
+        value = words.usd(chosen[0].net_value_usd)
+        return (
+            chosen[0],
+            task.admit_share,
+            f"{_describe(chosen[0])} has the highest net value within the limits, {value} a run.",
+        )
+    if chosen:
+        policy, best = chosen
+        near = (
+            "the best"
+            if policy.quality >= best.quality - 5e-4
+            else f"within a point of the best ({words.percent(best.quality)})"
+        )
+        gives = f"{words.percent(policy.quality)} {kind}, {near} that the limits allow"
+        return policy, task.admit_share, f"{_describe(policy)} is the cheapest way to {gives}."
+
+    def results_per_dollar(policy: Policy) -> tuple[float, bool]:
+        per_dollar = policy.quality / max((policy.bill_usd or 0) - portfolio.idle_cost(search), 1e-12)
+        return float(f"{per_dollar:.3g}"), not policy.settings["time_budget_ms"]
+
+    timely = search.settle(
+        lambda policies: sorted((p for p in policies if p.fits_latency), key=results_per_dollar)[-1:]
+    )
+    policy = timely[0] if timely else search.policies[0]
+    if task.must_serve or not timely:
+        return policy, 0.0, "No policy serves every item within the limits: see the rescues."
+    admit = portfolio.share_within(search, policy, task.monthly_budget_usd or 0)
+    return (
+        policy,
+        admit,
+        f"No policy serves every item within the budget; {_describe(policy).lower()} gives the most {kind} results for it.",
+    )
+
+
+def _cautions(search: Search, policy: Policy, planned: Forecast) -> list[str]:
+    cautions = []
+    if planned.extrapolated:
+        found = planned.ranges["pass_rate"]
+        span = f"{words.percent(found.p05)} to {words.percent(found.p95)}"
+        cautions.append(f"This rests on extrapolated attempts (pass rate {span}): pilot it first.")
+    if runs := search.today.runs:
+        fitting = [each for each in search.policies if each.fits_latency and each.fits_budget] or [policy]
+        lost = max(max(each.quality for each in fitting) - policy.quality, 0)
+        lower = [
+            each.quality
+            for each in fitting
+            if each.settings["max_attempts"] < policy.settings["max_attempts"]
+        ]
+        if (
+            lost <= WITHIN + 1e-9
+            and (most := wilson(lost, runs)[1]) > WITHIN
+            and (lost > 0 or len(fitting) > 1)
+        ):
+            cautions.append(
+                f"With {words.some(runs, 'run')} this may be noise: it could lose up to {words.points(most)} against the best."
+            )
+        elif lower and wilson(max(policy.quality - max(lower), 0), runs)[0] < WITHIN:
+            cautions.append(f"With {words.some(runs, 'run')}, its gain over a lower cap may be noise.")
+    task = search.today.task
+    if (
+        0 < sum(usd is not None for usd in (task.worth_usd, task.person_cost_usd, task.wrong_cost_usd)) < 3
+        and task.worth_usd
+    ):
+        cautions.append(
+            "Net value needs worth_usd, person_cost_usd and wrong_cost_usd; without them it is not the goal."
+        )
+    if policy.net_value_usd is not None and not search.measures_correct:
+        cautions.append("The judge's error is unknown, so this net value counts every pass as right.")
+    if policy.net_value_usd is not None and policy.net_value_usd < -(task.person_cost_usd or 0):
+        cautions.append("Handing every item to a person is worth more than any policy.")
+    return cautions
+
+
+def _task_plan(
+    search: Search, case: Case, policy: Policy | None, admit: float | None, reason: str, shared: bool
+) -> TaskPlan:
+    today, policy = search.today, policy if admit else None
+    settings = policy.settings if policy else {}
+    share = {} if admit is None else {"admit_share": admit}
+    estimate = search.estimate(settings | share)
+    bill = optional(estimate.bill(estimate.basis))
+    task = estimate.task.replace(basis=estimate.basis, **({"monthly_budget_usd": bill} if shared else {}))
+    planned, before = forecast(estimate), Estimate.of(case)
+    idle = admit == 0
+    idle_usd = portfolio.idle_cost(search)
+    weighed = bool(search.policies) and (policy is not None or _barred(search, False) is None)
+    notes = _cautions(search, policy, planned) if policy else []
+    if today.judged and (advice := forecast(today).advice) and "nothing" in advice:
+        notes.insert(0, f"Today: {advice[0].lower()}{advice[1:]}")
+    same = {"time_budget_ms": None, "min_gain": today.task.min_gain, "min_score": today.task.min_score}
+    return TaskPlan(
+        task=task.task,
+        max_attempts=task.max_attempts if policy else None,
+        time_budget_ms=task.time_budget_ms if policy else None,
+        time_budget_mode=task.time_budget_mode,
+        min_score=task.min_score,
+        min_gain=task.min_gain,
+        evaluate=task.evaluate,
+        admit_share=admit,
+        passed_per_month=0.0 if idle else planned.passed_per_month,
+        correct_per_month=0.0 if idle else planned.correct_per_month,
+        pass_rate=None if idle else planned.pass_rate,
+        correct_rate=None if idle else planned.correct_rate,
+        cost_per_passed_usd=None if idle else planned.cost_per_passed_usd,
+        cost_per_correct_usd=None if idle else planned.cost_per_correct_usd,
+        latency_p95_ms=None if idle else planned.latency_ms.p95,
+        monthly_cost_usd=Bill(idle_usd, idle_usd, idle_usd) if idle else planned.monthly_cost_usd,
+        basis=estimate.basis,
+        bill_on_basis_usd=idle_usd if idle else bill,
+        today_monthly_cost_usd=optional(before.bill("expected")),
+        quality="correct" if search.measures_correct else "passed",
+        reason=reason,
+        cautions=tuple(notes),
+        extrapolated=bool(policy) and planned.extrapolated,
+        rescues=()
+        if any(gate.status == "fail" for gate in gates.four_gates(before)[:2])
+        else rescues(before),
+        today=search.policy(
+            today, {name: getattr(today.task, name) for name in ("max_attempts", *same)}, True
+        )
+        if weighed
+        else None,
+        frontier=tuple(
+            frontier(
+                [p for p in search.policies if p.fits_latency and p.fits_budget], lambda p: p.cost_per_run_usd
+            )
+        )
+        if weighed
+        else (),
+        chosen=policy,
+        others=tuple(p for p in search.policies if same.items() <= p.settings.items()) if weighed else (),
+        forecast=planned,
+        planned=task,
+    )
+
+
+def plan(
+    cases: Sequence[Case],
+    budget: float | None = None,
+    max_attempts: int | None = None,
+    found: Sequence[Search] | None = None,
+) -> Plan:
+    """``found`` lets a slider try many budgets on the same searches."""
+    if budget is not None and not (math.isfinite(budget) and budget >= 0):
+        raise InputError(f"budget: {budget} is not an amount of money.")
+    shared = budget is not None
+    found = found or searches(cases, max_attempts, shared)
+    barred = [_barred(search, shared) for search in found]
+    open_to = [search for search, why in zip(found, barred, strict=True) if why is None]
+    shares = None
+    if budget is None:
+        choices = iter([_own_best(search) for search in open_to])
+    else:
+        for search, why in zip(found, barred, strict=True):
+            if why and search.case.task.must_serve and not why[0].startswith("No loop"):
+                raise InputError(f"{search.case.task.task} must be served, but no budget can do it. {why[0]}")
+        fixed = sum(portfolio.idle_cost(search) for search, why in zip(found, barred, strict=True) if why)
+        picks, shares = portfolio.share_budget(open_to, fixed, budget)
+        choices = iter([_funded(search, pick) for search, pick in zip(open_to, picks, strict=True)])
+    plans = tuple(
+        _task_plan(search, case, *((None, why[1], why[0]) if why else next(choices)), shared)
+        for search, case, why in zip(found, cases, barred, strict=True)
+    )
+    return Plan(plans, total_of([each.forecast for each in plans], budget), shares)
+
+
+def _funded(search: Search, pick: tuple[Policy, float] | None) -> tuple[Policy | None, float, str]:
+    if pick is None:
+        return None, 0.0, "Not funded: other tasks give more for the money."
+    policy, admit = pick
+    kind = "correct" if search.measures_correct else "passed"
+    items = "every item" if admit == 1 else f"{words.percent(admit)} of the items"
+    return (
+        policy,
+        admit,
+        f"{_describe(policy)} for {items} gives {words.percent(policy.quality)} {kind}, the best use of the money.",
+    )

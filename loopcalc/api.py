@@ -1,0 +1,173 @@
+"""A function for each command. Each takes files, or what the readers made of them."""
+
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from typing import Any, overload
+
+from loopcalc.analysis import backtest as _backtest
+from loopcalc.analysis import designs as _designs
+from loopcalc.analysis import forecast as _forecast
+from loopcalc.analysis import gates as _gates
+from loopcalc.analysis import judge as _judge
+from loopcalc.analysis import observe as _observe
+from loopcalc.analysis import plan as _plan
+from loopcalc.analysis import sensitivity as _sensitivity
+from loopcalc.analysis.estimate import Estimate
+from loopcalc.analysis.result import Results
+from loopcalc.model.case import Case, cases
+from loopcalc.model.judge import Labels
+from loopcalc.model.log import Log
+from loopcalc.model.prices import Prices
+from loopcalc.model.task import Basis, Task
+from loopcalc.readers.labels import read_labels
+from loopcalc.readers.sheet import read_tasks
+from loopcalc.readers.table import StrPath
+
+Sheet = StrPath | Iterable[Task]
+LogSource = Any
+"""A ``Log``, or anything that ``read_log`` takes."""
+LabelSource = StrPath | Sequence[Labels] | None
+PriceSource = StrPath | Prices | None
+
+
+def read_log(source: Any, *, mapping: StrPath | None = None, prices: PriceSource = None) -> Log:
+    """Read a file, folder, glob, DataFrame or Arrow table, or a list of them, in any known format."""
+    from loopcalc.readers import logs  # brings in DuckDB, which a sheet alone does not need
+
+    return source if isinstance(source, Log) else logs.read_log(source, mapping=mapping, prices=prices)
+
+
+def read_prices(path: StrPath) -> Prices:
+    """A price file, whose rates come before those of genai-prices."""
+    from loopcalc.readers import prices
+
+    return prices.read_prices(path)
+
+
+def _tasks(tasks: Task | Sheet) -> list[Task]:
+    return (
+        [tasks]
+        if isinstance(tasks, Task)
+        else read_tasks(tasks)
+        if isinstance(tasks, str | PathLike)
+        else list(tasks)
+    )
+
+
+def _labels(labels: LabelSource) -> Sequence[Labels]:
+    return read_labels(labels) if isinstance(labels, str | PathLike) else labels or ()
+
+
+def read_cases(
+    tasks: Task | Sheet,
+    log: LogSource = None,
+    labels: LabelSource = None,
+    prices: PriceSource = None,
+    basis: Basis | None = None,
+) -> list[Case]:
+    """Each task with what the log and the labels have measured about it."""
+    rows = [task.replace(basis=basis) if basis else task for task in _tasks(tasks)]
+    prices = read_prices(prices) if isinstance(prices, str | PathLike) else prices
+    return cases(rows, None if log is None else read_log(log, prices=prices), _labels(labels), prices)
+
+
+@overload
+def gates(
+    tasks: Task,
+    log: LogSource = ...,
+    *,
+    labels: LabelSource = ...,
+    prices: PriceSource = ...,
+    basis: Basis | None = ...,
+) -> _gates.Verdict: ...
+@overload
+def gates(
+    tasks: Sheet,
+    log: LogSource = ...,
+    *,
+    labels: LabelSource = ...,
+    prices: PriceSource = ...,
+    basis: Basis | None = ...,
+) -> Results[_gates.Verdict]: ...
+def gates(
+    tasks: Task | Sheet,
+    log: LogSource = None,
+    *,
+    labels: LabelSource = None,
+    prices: PriceSource = None,
+    basis: Basis | None = None,
+) -> _gates.Verdict | Results[_gates.Verdict]:
+    """Which gate does each task fail? One task gives one verdict, and a sheet one for each."""
+    verdicts = tuple(
+        _gates.gates(Estimate.of(case)) for case in read_cases(tasks, log, labels, prices, basis)
+    )
+    return verdicts[0] if isinstance(tasks, Task) else Results(verdicts)
+
+
+@overload
+def forecast(
+    tasks: Task, log: LogSource = ..., *, labels: LabelSource = ..., prices: PriceSource = ...
+) -> _forecast.Forecast: ...
+@overload
+def forecast(
+    tasks: Sheet, log: LogSource = ..., *, labels: LabelSource = ..., prices: PriceSource = ...
+) -> _forecast.Forecasts: ...
+def forecast(
+    tasks: Task | Sheet, log: LogSource = None, *, labels: LabelSource = None, prices: PriceSource = None
+) -> _forecast.Forecast | _forecast.Forecasts:
+    """What will it cost, and how long will it take? A sheet also gives the total."""
+    found = tuple(_forecast.forecast(Estimate.of(case)) for case in read_cases(tasks, log, labels, prices))
+    return found[0] if isinstance(tasks, Task) else _forecast.Forecasts(found, _forecast.total_of(found))
+
+
+def observe(log: LogSource) -> _observe.Observation:
+    """What happened in this log?"""
+    return _observe.observe(read_log(log))
+
+
+def judge(labels: LabelSource) -> Results[_judge.Judgement]:
+    """Can the evaluator be trusted?"""
+    return Results(tuple(map(_judge.judge, _labels(labels))))
+
+
+def sensitivity(
+    tasks: Task | Sheet,
+    log: LogSource = None,
+    *,
+    labels: LabelSource = None,
+    prices: PriceSource = None,
+    basis: Basis | None = None,
+) -> Results[_sensitivity.Sensitivity]:
+    """Which inputs move the bill and the wait, and where does each flip the verdict?"""
+    return Results(tuple(map(_sensitivity.sensitivity, read_cases(tasks, log, labels, prices, basis))))
+
+
+def plan(
+    tasks: Task | Sheet,
+    log: LogSource = None,
+    *,
+    budget: float | None = None,
+    labels: LabelSource = None,
+    prices: PriceSource = None,
+    basis: Basis | None = None,
+    max_attempts: int | None = None,
+) -> _plan.Plan:
+    """Which exits, and who gets the money? ``max_attempts`` searches caps up to it, not the sheet's."""
+    return _plan.plan(read_cases(tasks, log, labels, prices, basis), budget, max_attempts)
+
+
+def compare(
+    tasks: Task | Sheet,
+    log: LogSource = None,
+    *,
+    labels: LabelSource = None,
+    prices: PriceSource = None,
+    risks: bool = False,
+) -> Results[_designs.Design]:
+    """The sheet's rows side by side as designs or, with ``risks``, each task under each risk profile."""
+    return (_designs.under_each_risk if risks else _designs.compare)(read_cases(tasks, log, labels, prices))
+
+
+def backtest(log: LogSource) -> _backtest.Backtest:
+    """How well would forecasts from part of this log have predicted the rest?"""
+    return _backtest.backtest(read_log(log))

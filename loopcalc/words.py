@@ -1,0 +1,55 @@
+"""Figures as people read them. None is "unknown" everywhere."""
+
+import math
+from collections.abc import Iterable
+
+UNKNOWN = "unknown"
+
+
+def usd(value: float | None) -> str:
+    """Cents from a dollar up, and three significant figures below it."""
+    if value is None:
+        return UNKNOWN
+    size = abs(value)
+    places = 2 if size >= 1 or size < 1e-9 else 2 - math.floor(math.log10(size))
+    whole, _, fraction = f"{size:,.{places}f}".partition(".")
+    return f"{'-' if value <= -1e-9 else ''}${whole}.{fraction.rstrip('0').ljust(2, '0')}"
+
+
+def signed_usd(value: float | None) -> str:
+    return ("+" if value is not None and value >= 1e-9 else "") + usd(value)
+
+
+def ms(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if abs(value) < 100_000:
+        return f"{value:,.0f} ms"
+    return f"{value / 60_000:,.1f} min" if abs(value) < 7_200_000 else f"{value / 3_600_000:,.1f} h"
+
+
+def percent(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value * 100:.1f}".removesuffix(".0") + "%"
+
+
+def points(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value * 100:.1f}".removesuffix(".0") + " points"
+
+
+def count(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return count(value) if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def some(amount: float, noun: str) -> str:
+    return f"{amount:,.0f} {noun}{'' if round(amount) == 1 else 's'}"
+
+
+def listed(items: Iterable[str]) -> str:
+    *others, last = list(items) or [""]
+    return f"{', '.join(others)} and {last}" if others else last
