@@ -1,0 +1,167 @@
+"""From the table of calls to each task's ``Attempts``."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loopcalc.model.attempts import EXITS, Attempts, Bools, Floats, Ints
+from loopcalc.readers import cells
+from loopcalc.readers.logs.database import Database, literal
+
+SPELLINGS = {
+    "quality": "quality quality_met quality_reached pass passed success succeeded accepted approved min_score",
+    "no_progress": "no_progress noprogress no_improvement no_gain stall stalled plateau stagnation min_gain",
+    "cap": "cap cap_reached max_attempts max_attempts_reached max_retries max_retries_exceeded max_iterations "
+    "max_iter max_tries attempts_exhausted retries_exhausted exhausted retry_limit attempt_limit",
+    "time_budget": "time_budget timebudget time_budget_exceeded time timeout timed_out time_out time_limit deadline "
+    "deadline_exceeded clock",
+}
+
+Columns = dict[str, Any]
+
+
+def by_task(db: Database) -> dict[str, Attempts]:
+    """Every task's attempts, as slices of one set of arrays."""
+    columns = _fetch(db)
+    if not len(columns["task"]):
+        return {}
+    names = dict(db.rows("SELECT hash(task), task FROM (SELECT DISTINCT task FROM logged)"))
+    new_run = _changes(columns["task"]) | _changes(columns.pop("run"))
+    _time(columns, new_run)
+    # Numbered in the order of the ids; the runs of an item then take the number of the first.
+    columns["run"], columns["new_run"] = np.cumsum(new_run), new_run
+    if (item := _of_run(columns.pop("item"), new_run)).any():
+        joined = pd.Series(columns["run"]).groupby(item).transform("min").to_numpy()
+        columns["run"] = np.where(item > 0, joined, columns["run"])
+        order = np.lexsort((columns["started_s"], columns["run"]))
+        columns = {name: column[order] for name, column in columns.items()}
+
+    first = _changes(columns["run"])
+    follows = ~first & (np.diff(columns["attempt"], prepend=0) == 1)
+    gap = ~(follows | (columns.pop("new_run") & (columns["attempt"] == 1)))
+    broken = _of_run(gap, first)
+    db.account(
+        "unfinished",
+        columns.pop("rows")[broken].sum(),
+        "rows of runs with an attempt missing; their cost counts",
+    )
+    if broken.any():
+        columns, first = {name: column[~broken] for name, column in columns.items()}, first[~broken]
+    if not len(first):
+        return {}
+
+    starts, run = np.flatnonzero(first), np.cumsum(first) - 1
+    last = np.append(first[1:], True)
+    columns["attempt"] = np.arange(len(run)) - starts[run] + 1
+    columns["started_s"] = columns["started_s"][starts][run]
+    columns["stop"] = np.where(last, columns["stop"], -1).astype(np.int64)
+    logged_input = _of_run(columns["input"], first)
+    columns["input"] = np.where(logged_input > 0, logged_input, run.astype(np.uint64))
+    retried = _of_run(columns.pop("of_whole_run"), first) & ~last & np.isnan(columns["passed"])
+    columns["passed"][retried] = 0
+    db.assume(
+        retried.any(), "Where only a whole run has a verdict, the attempts before its last have failed."
+    )
+
+    by_name = {}
+    bounds = [*np.flatnonzero(_changes(columns["task"])), len(run)]
+    for part in map(slice, bounds, bounds[1:]):
+        own = {field.name: columns[field.name][part] for field in fields(Attempts)}
+        own |= {"run": run[part] - run[part.start]} | {
+            name: pd.factorize(own[name])[0] for name in ("input", "models")
+        }
+        for column in own.values():
+            column.flags.writeable = False
+        by_name[names[int(columns["task"][part.start])]] = Attempts(**own)
+    return by_name
+
+
+def _fetch(db: Database) -> Columns:
+    """A row per logged attempt, in order. Names come as hashes, with 0 for none, and times as microseconds."""
+    reasons = db.rows("SELECT DISTINCT stop_reason FROM logged WHERE stop_reason IS NOT NULL")
+    exits = "".join(
+        f"WHEN stop_reason = {literal(reason)} THEN {EXITS.index(exit)} "
+        for (reason,) in reasons
+        for exit, words in SPELLINGS.items()
+        if cells.identifier(reason) in words.split()
+    )
+
+    def total(value: str, rows: str) -> str:
+        """Unknown if any of its parts is."""
+        return f"CASE WHEN bool_or({rows} AND {value} IS NULL) THEN NULL ELSE sum(CASE WHEN {rows} THEN {value} END) END"
+
+    def moment(aggregate: str, column: str, rows: str = "timed") -> str:
+        return f"{aggregate}(CASE WHEN {rows} THEN epoch_us({column}) END)"
+
+    exact_ms = "latency_ms::DECIMAL(18, 6)"
+    numbers = {
+        "start": moment("min", "started_at"),
+        "end": f"CASE WHEN NOT bool_or(timed AND (ended_at >= started_at) IS NOT TRUE) THEN {moment('max', 'ended_at')} END",
+        "generated": moment("max", "ended_at", "timed AND generates"),
+        "run_start": moment("min", "run_started_at", "true"),
+        "run_end": moment("max", "run_ended_at", "true"),
+        "first_stamp": moment("min", "only_time"),
+        "last_stamp": moment("max", "only_time"),
+        "started_s": "min(epoch_us(coalesce(started_at, ended_at))) / 1e6",
+        "generation_ms": total(exact_ms, "timed AND generates"),
+        "evaluation_ms": f"CASE WHEN evaluated THEN {total(exact_ms, 'timed AND NOT generates')} ELSE 0 END",
+        "generation_usd": total("cost_usd", "generates AND timed"),
+        "evaluation_usd": f"CASE WHEN evaluated THEN {total('cost_usd', 'NOT generates')} ELSE 0 END",
+        "turns": "count(CASE WHEN answers THEN 1 END)",
+        "input_tokens": total("input_tokens", "answers"),
+        "output_tokens": total("output_tokens", "answers"),
+        "cache_read_tokens": "sum(CASE WHEN answers THEN cache_read_tokens END)",
+        "passed": "bool_and(passed)",
+        "score": "min(score)",
+        "correct": "bool_and(correct)",
+    }
+    db.run("SET preserve_insertion_order = true")
+    return db.connection.execute(f"""
+        SELECT hash(task) AS task, hash(run_id) AS run, attempt, count(*)::INTEGER AS rows,
+            bool_or(timed AND NOT generates) AS evaluated, bool_or(of_whole_run) AS of_whole_run,
+            max(CASE WHEN item_id IS NULL THEN 0 ELSE hash(task, item_id) END) AS item,
+            max(CASE WHEN input_id IS NULL THEN 0 ELSE hash(input_id) END) AS input,
+            hash(max(CASE WHEN answers THEN hash(model) END),
+                max(CASE WHEN is_call AND NOT failed AND NOT generates THEN hash(model) END)) AS models,
+            coalesce(min(CASE WHEN false THEN 0 {exits} END), -1)::TINYINT AS stop,
+            {", ".join(f'''coalesce(({value})::DOUBLE, 'nan') AS "{name}"''' for name, value in numbers.items())}
+        FROM (SELECT *, stage = 'generation' AS generates, generates AND is_call AND NOT failed AS answers FROM priced) p
+        WHERE attempt IS NOT NULL GROUP BY p.task, run_id, attempt ORDER BY p.task, run_id, attempt""").fetchnumpy()
+
+
+def _time(columns: Columns, new_run: Bools) -> None:
+    """Replace the sums of latencies by wall time, in the runs whose calls all have a start and an end."""
+    run, evaluated = np.cumsum(new_run), columns["evaluated"]
+    start, end, generated, run_start, run_end, first_stamp, last_stamp = map(
+        columns.pop, ("start", "end", "generated", "run_start", "run_end", "first_stamp", "last_stamp")
+    )
+    # Where calls that must follow one another bear the same single time, it is the day's or the run's.
+    coarse = (
+        evaluated
+        & (first_stamp == last_stamp)
+        & (columns["generation_ms"] > 0)
+        & (columns["evaluation_ms"] > 0)
+    ) | (~new_run & (first_stamp == np.roll(last_stamp, 1)))
+    start = np.where(new_run, np.fmin(start, run_start), start)
+    end = np.where(np.append(new_run[1:], True) & (run_end > end), run_end, end)
+    end = pd.Series(end).groupby(run).cummax().to_numpy()
+    before = np.roll(end, 1)
+    since = np.where(new_run | np.isnan(before), start, before)
+    whole = end - since
+    generation = np.where(evaluated, np.clip(generated - since, 0, whole), whole)
+    wall = ~np.isnan(generation) & ~_of_run(coarse, new_run)
+    columns["generation_ms"] = np.where(wall, generation / 1000, columns["generation_ms"])
+    columns["evaluation_ms"] = np.where(wall, (whole - generation) / 1000, columns["evaluation_ms"])
+    began: Floats = np.fmin(columns["started_s"], run_start / 1e6)
+    columns["started_s"] = np.fmin.reduceat(began, np.flatnonzero(new_run))[run - 1]
+
+
+def _changes(values: Ints) -> Bools:
+    return np.append(True, values[1:] != values[:-1])
+
+
+def _of_run(values: Any, first: Bools) -> Any:
+    """For each attempt, the largest value in its run."""
+    return np.maximum.reduceat(values, np.flatnonzero(first))[np.cumsum(first) - 1]

@@ -1,0 +1,233 @@
+"""Finds the files, and tells from its opening what each one is."""
+
+import csv
+import glob
+import gzip
+import io
+import itertools
+import json
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any
+
+import duckdb
+
+from loopcalc.errors import InputError
+from loopcalc.readers import cells, table
+from loopcalc.readers.logs import records, scans
+from loopcalc.readers.logs.database import Database, listed
+from loopcalc.readers.logs.fields import PLAIN, REQUIRED, kind
+from loopcalc.readers.logs.mapping import PLAIN_LOG, Layout, Mapping, squashed
+from loopcalc.readers.logs.records import Records
+
+SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+OPENING_BYTES = 1 << 18
+OPENING_RECORDS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The rows of one layout in a file or a table."""
+
+    name: str
+    layout: Layout
+    records: Callable[[list[str]], Records]
+    """The slow way in. It adds to a list of problems, and gives each record with its row number."""
+    scan: scans.Scan | None = None
+    """The fast way in, where DuckDB can read the file as it is."""
+    location: str = ""
+    separator: str = ""
+    size: int = 1
+
+
+def find(source: Any) -> list[Any]:
+    """Each file once, in order, and the tables as they are."""
+    if isinstance(source, str | PathLike):
+        return _files(Path(source).expanduser())
+    if hasattr(source, "columns"):
+        return [source]
+    if not hasattr(source, "__iter__") or isinstance(source, bytes | dict):
+        raise InputError(f"A log is a path, a DataFrame or an Arrow table, not a {type(source).__name__}.")
+    found = (one for part in source for one in find(part))
+    return list({one.resolve() if isinstance(one, Path) else id(one): one for one in found}.values())
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    matches = [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+    files = set()
+    for match in matches:
+        inside = (file for file in match.rglob("*") if _is_log(file.relative_to(match)))
+        files.update(inside if match.is_dir() else [match] if _is_export(match) else [])
+    if not files:
+        what = f"the folder holds no {', '.join(SUFFIXES)} file" if path.is_dir() else "no such file"
+        raise InputError(f"{path}: {what}.")
+    return sorted(file for file in files if not file.is_dir())
+
+
+def _is_export(path: Path) -> bool:
+    """False for the notes that Langfuse leaves beside its data."""
+    return path.parent.name != "manifests" and path.name != "DEPRECATION_NOTICE.txt"
+
+
+def _is_log(path: Path) -> bool:
+    hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
+    return _suffix(path) in SUFFIXES and not hidden and _is_export(path)
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turns whatever stops a file from being read into a problem that names it."""
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError(f"{name}: the compressed file is cut short or damaged. Export it again.") from None
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror or error}.") from None
+    except UnicodeError:
+        raise InputError(f"{name}: this is not text in one encoding. Save it as UTF-8.") from None
+    except RecursionError:
+        raise InputError(f"{name}: this is nested too deeply to be a log.") from None
+    except (csv.Error, duckdb.Error):
+        # Their messages quote the file, which may hold prompts.
+        raise InputError(f"{name}: the file is cut short, damaged or not a log. Export it again.") from None
+
+
+def sources(found: Any, name: str, mapping: Mapping, db: Database) -> list[Source]:
+    """What a file or table holds; nothing if it is empty."""
+    with reading(name):
+        if not isinstance(found, Path):
+            scan = scans.of_table(found, db)
+            return _flat(name, scan, partial(scan.records, db, ""), mapping, db)
+        if _suffix(found) in table.WORKBOOKS:
+            sheet = table.read_table(found, mapping.header_words)
+            return [Source(name, _layout(name, sheet.columns, mapping, db), lambda _: iter(sheet.rows))]
+        with found.open("rb") as file:
+            magic = file.read(4)
+        location = str(found.resolve())
+        if magic == b"PAR1":
+            scan = scans.of_parquet(location, db)
+            return _flat(name, scan, partial(scan.records, db, location), mapping, db, found)
+        return _text(found, magic.startswith(b"\x1f\x8b"), name, mapping, db)
+
+
+def _flat(
+    name: str,
+    scan: scans.Scan,
+    read: Callable[[Layout, list[str]], Records],
+    mapping: Mapping,
+    db: Database,
+    path: Path | None = None,
+    fast: bool = True,
+) -> list[Source]:
+    layout = _layout(name, scan.columns, mapping, db)
+    location, size = (str(path.resolve()), path.stat().st_size) if path else ("", 1)
+    return [
+        Source(name, layout, partial(read, layout), scan if fast else None, location, scan.separator, size)
+    ]
+
+
+def _text(path: Path, zipped: bool, name: str, mapping: Mapping, db: Database) -> list[Source]:
+    def binary() -> Any:
+        return gzip.open(path) if zipped else path.open("rb")
+
+    def text() -> IO[str]:
+        with binary() as file:
+            encoding = table.encoding_of(_whole_lines(file, table.MOST_BYTES))
+        return io.TextIOWrapper(binary(), encoding, newline="")
+
+    with binary() as file:
+        opening = _whole_lines(file, OPENING_BYTES)
+        # Before version 2, DuckDB takes a gzip file that is cut short for a whole one.
+        while zipped and duckdb.__version__.startswith("1.") and file.read(1 << 24):
+            pass
+    encoding = "utf-8" if opening.isascii() and b"\0" not in opening else table.encoding_of(opening)
+    head = opening.decode(encoding, errors="replace")
+    if not (start := head.lstrip()[:1]):
+        return []
+    fast = encoding == "utf-8" or (encoding == "utf-8-sig" and start not in "{[")
+    if (
+        start not in "{["
+        and not _suffix(path).endswith(("json", "jsonl"))
+        or _suffix(path) in (".csv", ".tsv")
+    ):
+        header = table.find_text_header(head, mapping.header_words)
+        if not header.known:
+            raise _not_a_log(name)
+        rows = csv.reader(io.StringIO(head, newline=""), delimiter=header.separator)
+        sample = list(itertools.islice(rows, header.row + 1, OPENING_RECORDS))
+        # Beside another separator than a comma, 1.234 is a fraction only if some other cell proves it.
+        numeric = [kind(column) in ("usd", "ms", "number") for column in header.names]
+        typed = (cell for row in sample for cell, wanted in zip(row, numeric, strict=False) if wanted)
+        fast = fast and header.row == 0 and (header.separator == "," or cells.decimal_marks(typed) == {"."})
+        scan = scans.of_csv(header, zipped)
+        return _flat(name, scan, partial(records.of_csv, name, text, header), mapping, db, path, fast)
+
+    lines = start != "[" and records.is_lines(head, _suffix(path) != ".json")
+    values = partial(records.of_json, name, text, lines)
+    sample = records.opening(head, OPENING_RECORDS) if lines or start == "[" else []
+    if sample and all(records.is_flat(value) for value in sample):
+        scan = scans.of_json(sample, lines, zipped)
+        if mapping.layout(scan.columns) or not any(map(records.holds_records, sample)):
+            return _flat(
+                name, scan, lambda _, problems: records.flat(name, values, problems), mapping, db, path, fast
+            )
+    read = partial(records.nested, name, values, mapping)
+    # Documents are walked once for each of their layouts, so that no more than one is in memory.
+    problems: list[str] = []
+    layouts = records.layouts_in(read(problems), mapping)
+    if problems:
+        raise InputError(*problems)
+    return [Source(name, one, partial(records.only, read, one), size=path.stat().st_size) for one in layouts]
+
+
+def _whole_lines(file: IO[bytes], size: int) -> bytes:
+    """About this many bytes, not cut in the middle of a character."""
+    data = file.read(size) + file.readline(records.MOST_LINE_BYTES)
+    return data + file.read(len(data) % 2) if b"\0" in data[:100] else data
+
+
+def _layout(name: str, columns: tuple[str, ...], mapping: Mapping, db: Database) -> Layout:
+    """The layout that these columns are in. A plain log's must be spelt right and stand once."""
+    layout = mapping.layout(columns) or PLAIN_LOG
+    if layout is not PLAIN_LOG:
+        return layout
+    known = {squashed(column): column for column in PLAIN}
+    names = tuple(known.get(squashed(column), column) for column in columns if column)
+    if not set(names) & set(PLAIN):
+        raise _not_a_log(name)
+    own = [column for column in names if column not in PLAIN]
+    header = table.Header(0, tuple(column for column in dict.fromkeys(own)), 0)
+    problems = table.header_problems(
+        name, header, PLAIN, [column for column in REQUIRED if column not in names]
+    )
+    if problems and not mapping.columns:
+        problems.append(f"{name}: if the columns have other names, give a mapping that says which is what.")
+    problems += [
+        f"{name}, {column}: two columns have this name." for column in PLAIN if names.count(column) > 1
+    ]
+    absent = [column for column in PLAIN if column not in names and column not in REQUIRED]
+    problems += [
+        f"{name}: {column} is not a column of a log. Did you mean {near}? If not, give it a less similar name."
+        for column in own
+        for near in get_close_matches(cells.identifier(column), absent, n=1, cutoff=0.86)
+    ]
+    if problems:
+        raise InputError(*problems)
+    db.assume(own, f"These columns were not read: {listed(own, 10)}.")
+    return layout
+
+
+def _not_a_log(name: str) -> InputError:
+    return InputError(f"{name}: {records.NOT_A_LOG}")
