@@ -22,7 +22,8 @@ STATES = (
     r"new|open|created|queued|pending|ready|to ?do|backlog|scheduled|released|unclaimed|requeued",
     r"claimed|in ?progress|in ?flight|running|started|active|working|processing|assigned|leased|locked"
     r"|resumed|retry(ing)?|revising|verifying|evaluating|generating|wip",
-    r"(a?wait(ing)?|blocked|paused|parked|needs|pending)( .*)?|on hold|(in |under )?review|deferred|suspended",
+    r"(a?wait(ing)?|blocked|paused|parked|needs|pending)( .*)?|on hold|(in |under )?review"
+    r"|deferred|suspended",
     r"fail(ed|ure)?|error(ed)?|cancell?ed|rejected|aborted|escalated|expired|timed? ?out|exhausted"
     r"|skipped|discarded|dropped|gave up|handed (off|over)|abandoned",
     r"completed?|done|finished|succe(ss|ssful|eded)|resolved|closed|passed|accepted|approved|verified"
@@ -146,7 +147,8 @@ versions AS (
     FROM (
         SELECT t, first_version, min(item_began) AS since,
             CASE WHEN count(DISTINCT regexp_replace(first_version, '[\d.]+', '', 'g'))
-                OVER (PARTITION BY t) = 1 THEN regexp_extract_all(first_version, '\d+')::DOUBLE[] END AS numbers
+                OVER (PARTITION BY t) = 1
+            THEN regexp_extract_all(first_version, '\d+')::DOUBLE[] END AS numbers
         FROM items WHERE first_version IS NOT NULL AND item_began IS NOT NULL GROUP BY t, first_version)
     QUALIFY count(*) OVER (PARTITION BY t) > 1),
 stale AS (
