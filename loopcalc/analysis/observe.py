@@ -118,7 +118,8 @@ def observe(log: Log) -> Observation:
             sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
             sum(cache_read_tokens) AS cache_read_tokens, sum(cache_write_tokens) AS cache_write_tokens,
             sum(reasoning_tokens) AS reasoning_tokens,
-            CASE WHEN NOT bool_or(unpriced) OR bool_or(NOT (unpriced OR failed)) THEN sum(cost_usd) END AS cost_usd,
+            CASE WHEN NOT bool_or(unpriced) OR bool_or(NOT (unpriced OR failed))
+                THEN sum(cost_usd) END AS cost_usd,
             count_if(unpriced) AS unpriced_calls, count_if(failed) AS failed_calls
         FROM calls WHERE is_call GROUP BY ROLLUP (task)
         QUALIFY whole OR task IN (SELECT unnest($1::VARCHAR[]))
@@ -143,9 +144,9 @@ def _totals(calls: int, *sums: Any) -> Totals:
     if not calls:
         return _NO_CALLS
     *tokens, cost, unpriced, failed = sums
-    counts: list[Any] = [None if np.isnan(count) else int(count) for count in tokens]
-    counts.append(_known(cost))
-    return Totals(int(calls), *counts, *(int(unpriced), int(failed)))  # type: ignore[call-arg]
+    counts = [None if np.isnan(count) else int(count) for count in tokens]
+    values: list[Any] = [int(calls), *counts, _known(cost), int(unpriced), int(failed)]
+    return Totals(*values)
 
 
 def _known(value: float) -> float | None:

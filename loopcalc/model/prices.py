@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -94,7 +94,7 @@ class Prices:
     """Prices by model and date. ``Prices()`` is genai-prices alone; ``own`` rows come before it."""
 
     own: tuple[OwnPrice, ...] = ()
-    file_name: str = field(default="your prices")
+    file_name: str = "your prices"
 
     @property
     def version(self) -> str:
@@ -242,10 +242,11 @@ def _listed(model: str) -> "tuple[Provider, ModelInfo] | None":
     providers = list(_providers().values())
     name = model.removeprefix("models/")
     prefix, *rest = re.split("[/:]", name, maxsplit=1)
-    if rest and (provider := find_provider_by_id(providers, prefix)):
-        name = rest[0]
-    elif _BEDROCK.match(name):
+    provider: Provider | None
+    if _BEDROCK.match(name):
         provider = _providers()["aws"]
+    elif rest and (provider := find_provider_by_id(providers, prefix)):
+        name = rest[0]
     else:
         maker = name.removeprefix("ft:")
         provider = next(

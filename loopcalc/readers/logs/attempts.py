@@ -11,12 +11,12 @@ from loopcalc.readers import cells
 from loopcalc.readers.logs.database import Database, literal
 
 SPELLINGS = {
-    "quality": "quality quality_met quality_reached pass passed success succeeded accepted approved min_score",
+    "quality": "quality quality_met quality_reached pass passed success succeeded accepted approved",
     "no_progress": "no_progress noprogress no_improvement no_gain stall stalled plateau stagnation min_gain",
-    "cap": "cap cap_reached max_attempts max_attempts_reached max_retries max_retries_exceeded max_iterations "
-    "max_iter max_tries attempts_exhausted retries_exhausted exhausted retry_limit attempt_limit",
-    "time_budget": "time_budget timebudget time_budget_exceeded time timeout timed_out time_out time_limit deadline "
-    "deadline_exceeded clock",
+    "cap": "cap cap_reached max_attempts max_attempts_reached max_retries max_retries_exceeded max_tries "
+    "max_iterations max_iter attempts_exhausted retries_exhausted exhausted retry_limit attempt_limit",
+    "time_budget": "time_budget timebudget time_budget_exceeded time timeout timed_out time_out time_limit "
+    "deadline deadline_exceeded clock",
 }
 
 Columns = dict[str, Any]
@@ -79,7 +79,7 @@ def by_task(db: Database) -> dict[str, Attempts]:
 
 
 def _fetch(db: Database) -> Columns:
-    """A row per logged attempt, in order. Names come as hashes, with 0 for none, and times as microseconds."""
+    """A row per logged attempt, in order. Names are hashes, 0 for none; times are microseconds."""
     reasons = db.rows("SELECT DISTINCT stop_reason FROM logged WHERE stop_reason IS NOT NULL")
     exits = "".join(
         f"WHEN stop_reason = {literal(reason)} THEN {EXITS.index(exit)} "
@@ -88,47 +88,65 @@ def _fetch(db: Database) -> Columns:
         if cells.identifier(reason) in words.split()
     )
 
-    def total(value: str, rows: str) -> str:
-        """Unknown if any of its parts is."""
-        return f"CASE WHEN bool_or({rows} AND {value} IS NULL) THEN NULL ELSE sum(CASE WHEN {rows} THEN {value} END) END"
+    def total(value: str, rows: str, scale: float = 1) -> str:
+        """Unknown if any of its parts is. Whole numbers add up to the same in any order."""
+        return f"sum(CASE WHEN {rows} THEN coalesce(round({value}::DOUBLE * {scale}), 'nan') END) / {scale}"
 
     def moment(aggregate: str, column: str, rows: str = "timed") -> str:
         return f"{aggregate}(CASE WHEN {rows} THEN epoch_us({column}) END)"
 
-    exact_ms = "latency_ms::DECIMAL(18, 6)"
+    ended = "CASE WHEN ended_at >= started_at THEN epoch_us(ended_at)::DOUBLE ELSE 'nan' END"
+    # Each with the column that it is made of.
     numbers = {
-        "start": moment("min", "started_at"),
-        "end": f"CASE WHEN NOT bool_or(timed AND (ended_at >= started_at) IS NOT TRUE) THEN {moment('max', 'ended_at')} END",
-        "generated": moment("max", "ended_at", "timed AND generates"),
-        "run_start": moment("min", "run_started_at", "true"),
-        "run_end": moment("max", "run_ended_at", "true"),
-        "first_stamp": moment("min", "only_time"),
-        "last_stamp": moment("max", "only_time"),
-        "started_s": "min(epoch_us(coalesce(started_at, ended_at))) / 1e6",
-        "generation_ms": total(exact_ms, "timed AND generates"),
-        "evaluation_ms": f"CASE WHEN evaluated THEN {total(exact_ms, 'timed AND NOT generates')} ELSE 0 END",
-        "generation_usd": total("cost_usd", "generates AND timed"),
-        "evaluation_usd": f"CASE WHEN evaluated THEN {total('cost_usd', 'NOT generates')} ELSE 0 END",
-        "turns": "count(CASE WHEN answers THEN 1 END)",
-        "input_tokens": total("input_tokens", "answers"),
-        "output_tokens": total("output_tokens", "answers"),
-        "cache_read_tokens": "sum(CASE WHEN answers THEN cache_read_tokens END)",
-        "passed": "bool_and(passed)",
-        "score": "min(score)",
-        "correct": "bool_and(correct)",
+        "start": ("started_at", moment("min", "started_at")),
+        "end": ("ended_at", f"max(CASE WHEN timed THEN {ended} END)"),
+        "generated": ("ended_at", moment("max", "ended_at", "timed AND generates")),
+        "run_start": ("run_started_at", moment("min", "run_started_at", "true")),
+        "run_end": ("run_ended_at", moment("max", "run_ended_at", "true")),
+        "first_stamp": ("only_time", moment("min", "only_time")),
+        "last_stamp": ("only_time", moment("max", "only_time")),
+        "started_s": ("second", "min(epoch_us(coalesce(started_at, ended_at))) / 1e6"),
+        "generation_ms": ("latency_ms", total("latency_ms", "timed AND generates", 1e6)),
+        "evaluation_ms": ("latency_ms", total("latency_ms", "timed AND NOT generates", 1e6)),
+        "generation_usd": ("task", total("usd", "is_call AND generates", 1e12)),
+        "evaluation_usd": ("task", total("usd", "NOT generates", 1e12)),
+        "turns": ("task", "count_if(answers)::INTEGER"),
+        "input_tokens": ("input_tokens", total("input_tokens", "answers")),
+        "output_tokens": ("output_tokens", total("output_tokens", "answers")),
+        "cache_read_tokens": (
+            "cache_read_tokens",
+            "sum(CASE WHEN answers THEN cache_read_tokens::DOUBLE END)",
+        ),
+        "passed": ("task", "bool_and(passed)"),
+        "score": ("score", "min(score)"),
+        "correct": ("correct", "bool_and(correct)"),
+    }
+    filled = db.filled("logged", sorted({"item_id", "input_id", *(column for column, _ in numbers.values())}))
+    selected = {
+        name: f"coalesce(({value})::DOUBLE, 'nan')"
+        for name, (column, value) in numbers.items()
+        if filled[column]
+    } | {
+        name: f"max(CASE WHEN {name}_id IS NULL THEN 0 ELSE hash(task, {name}_id) END)"
+        if filled[f"{name}_id"]
+        else "false"
+        for name in ("item", "input")
     }
     db.run("SET preserve_insertion_order = true")
-    return db.connection.execute(f"""
+    columns: Columns = db.connection.execute(f"""
         SELECT hash(task) AS task, hash(run_id) AS run, attempt, count(*)::INTEGER AS rows,
             bool_or(timed AND NOT generates) AS evaluated, bool_or(of_whole_run) AS of_whole_run,
-            max(CASE WHEN item_id IS NULL THEN 0 ELSE hash(task, item_id) END) AS item,
-            max(CASE WHEN input_id IS NULL THEN 0 ELSE hash(input_id) END) AS input,
             hash(max(CASE WHEN answers THEN hash(model) END),
                 max(CASE WHEN is_call AND NOT failed AND NOT generates THEN hash(model) END)) AS models,
             coalesce(min(CASE WHEN false THEN 0 {exits} END), -1)::TINYINT AS stop,
-            {", ".join(f'''coalesce(({value})::DOUBLE, 'nan') AS "{name}"''' for name, value in numbers.items())}
-        FROM (SELECT *, stage = 'generation' AS generates, generates AND is_call AND NOT failed AS answers FROM priced) p
-        WHERE attempt IS NOT NULL GROUP BY p.task, run_id, attempt ORDER BY p.task, run_id, attempt""").fetchnumpy()
+            {", ".join(f'{value} AS "{name}"' for name, value in selected.items())}
+        FROM (SELECT *, stage = 'generation' AS generates, generates AND is_call AND NOT failed AS answers
+            FROM priced WHERE attempt IS NOT NULL) p
+        GROUP BY p.task, run_id, attempt ORDER BY p.task, run_id, attempt""").fetchnumpy()
+    columns = dict.fromkeys(numbers, np.broadcast_to(np.nan, len(columns["task"]))) | columns
+    for name in ("evaluation_ms", "evaluation_usd"):
+        columns[name] = np.where(columns["evaluated"], columns[name], 0)
+    return columns
 
 
 def _time(columns: Columns, new_run: Bools) -> None:

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,8 @@ import duckdb
 
 from loopcalc.model.log import Reason
 
-MEMORY_LIMIT = "2GB"
+MEMORY_GB = 0.9
+MOST_MEMORY_GB = 2.0
 
 
 def literal(text: object) -> str:
@@ -46,8 +47,10 @@ class Database:
             config={
                 "autoinstall_known_extensions": False,
                 "temp_directory": str(self.folder / "spill"),
-                "memory_limit": MEMORY_LIMIT,
+                "memory_limit": f"{MEMORY_GB}GB",
                 "preserve_insertion_order": False,
+                # It turns each list of words into a join, which is then made for every row.
+                "disabled_optimizers": "in_clause",
             }
         )
         weakref.finalize(self.connection, shutil.rmtree, self.folder, ignore_errors=True)
@@ -64,6 +67,15 @@ class Database:
 
     def value(self, sql: str) -> Any:
         return self.rows(sql)[0][0]
+
+    def make_room(self, rows: int) -> None:
+        """Joins of many rows need more memory than reading them does."""
+        self.run(f"SET memory_limit = '{min(max(MEMORY_GB, rows / 3e6), MOST_MEMORY_GB)}GB'")
+
+    def filled(self, table: str, columns: Sequence[str]) -> dict[str, int]:
+        """How many values each column has. Most logs leave most empty, and work on those is saved."""
+        counts = self.rows(f"SELECT {', '.join(f'count({name})' for name in columns)} FROM {table}")[0]
+        return dict(zip(columns, counts, strict=True))
 
     def account(self, kind: str, rows: int | None, why: str) -> None:
         if rows:

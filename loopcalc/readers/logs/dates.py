@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from loopcalc.readers import cells
 
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.+Z-]+")
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([./-])(\d\d?)\2(?:\d{4}|\d\d)(?!\d)")
 
 
@@ -18,8 +20,12 @@ def day_first(texts: Iterable[str]) -> bool | None:
 
 def moment(text: str, day_first: bool | None) -> datetime:
     """A date and time in UTC, which is also what a time without a zone is in."""
-    from dateutil import parser
+    from dateutil import parser  # type: ignore[import-untyped]
 
+    if _ISO.fullmatch(text):
+        with suppress(ValueError, OverflowError):
+            written = datetime.fromisoformat(text)
+            return written.astimezone(UTC) if written.tzinfo else written.replace(tzinfo=UTC)
     plain = re.sub("[年月]", "-", cells.folded(text)).replace("日", " ").upper()
     # dateutil reads GMT+9 as POSIX does, nine hours behind.
     plain = re.sub(r"(?:GMT|UTC)(?=[+-]\d)| \(.*\)$", "", plain)
@@ -36,7 +42,7 @@ def moment(text: str, day_first: bool | None) -> datetime:
             for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
         )
         if one == other:
-            return one.astimezone(UTC)
+            return datetime.fromtimestamp(one.timestamp(), UTC)
     except (ValueError, ArithmeticError):
         pass
     raise ValueError(f"{text!r} is not a date and time. Write it like 2026-11-30 14:05:00+09:00.")

@@ -27,6 +27,7 @@ def remove(db: Database, table: str) -> None:
             "scores": "updated_at",
         }[table]
         known = ", ".join(f"{name} IS NOT NULL, {name}" for name in latest.split(", "))
+        content = ", ".join(name for name in columns if name != "file")
         merged = (
             f"bool_or({name})" if name in ("is_call", "has_usage") else f"arg_max({name}, version)"
             for name in columns
@@ -34,9 +35,7 @@ def remove(db: Database, table: str) -> None:
         db.run(f"DELETE FROM {table} WHERE rowid IN (SELECT position FROM repeated)")
         kept = db.value(f"""
             INSERT INTO {table} SELECT {", ".join(merged)} FROM (
-                SELECT *, row_number() OVER (
-                    ORDER BY {known}, hash({", ".join(name for name in columns if name != "file")})) AS version
-                FROM repeated)
+                SELECT *, row_number() OVER (ORDER BY {known}, hash({content})) AS version FROM repeated)
             GROUP BY trace, span, occurrence""")
         what = "scores" if table == "scores" else "rows"
         db.account(

@@ -15,7 +15,8 @@ def with_buckets_added(rows: str) -> str:
         return f"""CASE WHEN surplus > 0 THEN coalesce(list_sum([
             try_cast(bucket.value AS INTEGER)
             FOR bucket IN map_entries(json_transform(_usage, '"MAP(VARCHAR, VARCHAR)"'))
-            IF regexp_matches(bucket.key, '^{side}_') AND NOT regexp_matches(bucket.key, 'cach|reason|^{side}_tokens$')
+            IF regexp_matches(bucket.key, '^{side}_')
+                AND NOT regexp_matches(bucket.key, 'cach|reason|^{side}_tokens$')
         ]), 0)::INTEGER ELSE 0 END"""
 
     def uncosted(tokens: str, line: str, bit: int) -> str:

@@ -15,8 +15,11 @@ from loopcalc.readers.logs import attempts, calls, duplicates, fields, scans, sc
 from loopcalc.readers.logs.database import Database, listed, literal
 from loopcalc.readers.logs.mapping import Layout, Mapping
 from loopcalc.readers.logs.progress import progress
-from loopcalc.readers.logs.sources import Source, find, sources
+from loopcalc.readers.logs.rows import stored
+from loopcalc.readers.logs.sources import Source, find, reading, sources
 from loopcalc.readers.logs.staging import MOST_PROBLEMS, column_of, stage
+
+PHOENIX_LIMIT = 1000
 
 
 def load(source: Any, mapping: Mapping, prices: Prices) -> Log:
@@ -37,12 +40,15 @@ def load(source: Any, mapping: Mapping, prices: Prices) -> Log:
         for group in groups.values():
             step("Reading", 0.7 * sum(part.size for part in group) / size)
             loader.load(group)
+        for (view,) in db.rows("SELECT view_name FROM duckdb_views WHERE temporary AND NOT internal"):
+            db.connection.unregister(view)  # the user's tables, prompts and all
         problems = problems or loader.unmatched(_names(found))
         if problems:
             raise InputError(*dict.fromkeys(problems))
         db.assume(loader.formats - {"plain log"}, f"Read as {listed(loader.formats)}.")
 
         step("Linking", 0.2)
+        db.make_room(loader.rows.total())
         for table in sorted(loader.rows):
             duplicates.remove(db, table)
         if "spans" in loader.rows:
@@ -87,7 +93,7 @@ class _Loader:
         self.files = 0
 
     def load(self, group: Sequence[Source]) -> None:
-        """Read like files in one query. If that fails, halve them until a file that needs mending is alone."""
+        """Read like files in one query. If that fails, halve them until the one to mend is alone."""
         layout, scan = group[0].layout, group[0].scan
         try:
             if scan:
@@ -114,10 +120,10 @@ class _Loader:
             with path.open("w", encoding="utf-8") as out:
                 for number, part in enumerate(group):
                     stage(part, number, out, problems, mend)
-            if mend:
-                problems += self._wrong_cells(texts, group[0])
-            if not problems:
-                self._insert(texts, layout, len(group))
+            with reading(group[0].name):
+                problems += self._wrong_cells(texts, group[0]) if mend else []
+                if not problems:
+                    self._insert(texts, layout, len(group))
         except InputError as error:
             problems += error.problems
         finally:
@@ -141,7 +147,7 @@ class _Loader:
         # The check is a part of a column, because a filter would have each field worked out twice.
         file = f"CASE WHEN {wrong} THEN error('a cell needs mending') ELSE file + {self.files} END::INTEGER"
         typed = fields.typed(texts, layout)
-        query = fields.stored(f"SELECT * REPLACE ({file} AS file) FROM ({typed})", layout)
+        query = stored(f"SELECT * REPLACE ({file} AS file) FROM ({typed})", layout)
         table = layout.table
         rows = self.db.value(
             f"INSERT INTO {table} {query}" if table in self.tables else f"CREATE TABLE {table} AS {query}"
@@ -151,6 +157,8 @@ class _Loader:
         if rows:
             self.rows[table] += rows
             self.formats.add(layout.format)
+        if layout.format == "Phoenix" and rows == PHOENIX_LIMIT * files:
+            self.db.assume(True, f"A Phoenix export stops at {PHOENIX_LIMIT:,} rows, its default limit.")
         if table == "spans":
             for name in sorted(self.unseen & layout.paths.keys()):
                 if self.db.rows(f"SELECT 1 FROM ({texts}) WHERE t_{name} IS NOT NULL LIMIT 1"):
@@ -161,9 +169,9 @@ class _Loader:
         if not self.rows.keys() & {"plain", "spans"}:
             what = "only scores. Give the spans or runs that they judge too" if self.rows else "no rows"
             return [f"{listed(names) or 'The log'}: there are {what}."]
+        places = {name: " or ".join(self.mapping.columns[name]) for name in sorted(self.unseen)}
         return [
-            f"{self.mapping.name}, columns.{name}: no row has a value in {' or '.join(self.mapping.columns[name])}."
-            for name in sorted(self.unseen)
+            f"{self.mapping.name}, columns.{name}: no row has a value in {at}." for name, at in places.items()
         ]
 
 

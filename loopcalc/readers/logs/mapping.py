@@ -90,8 +90,9 @@ def _recognised(mapping: Mapping, columns: frozenset[str]) -> Layout | None:
 
 def read_mapping(source: StrPath | None) -> Mapping:
     """The layouts to try on each file, in order, under a TOML file, a format's name or neither."""
-    named = str(source).lower() in FORMATS
-    own = {} if source is None else {"format": str(source).lower()} if named else _read(Path(source))
+    own: dict[str, Any] = {}
+    if source is not None:
+        own = {"format": str(source).lower()} if str(source).lower() in FORMATS else _read(Path(source))
     scores = dict(own.get("scores", {}))
     pass_at = scores.pop("pass_at", None)
     names = _paths(scores)
@@ -101,10 +102,10 @@ def read_mapping(source: StrPath | None) -> Mapping:
         for layout in _layouts(format, _shipped(format), own, names)
     ]
     columns = _paths(own.get("columns", {}))
-    if columns:
+    if columns or "task" in own:
         # A table of the user's own is known by a column that the plain log does not have.
         marks = [(prefix,) for paths in columns.values() for path in paths for prefix in prefixes(path)]
-        marks = [mark for mark in marks if mark[0] not in PLAIN] or marks
+        marks = [mark for mark in marks if mark[0] not in PLAIN] or marks or [("run_id",)]
         table = {"columns": {name: name for name in PLAIN}, "recognise": marks}
         layouts = [*layouts, *_layouts("table", table, own, {}), PLAIN_LOG]
     else:

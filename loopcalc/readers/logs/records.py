@@ -183,8 +183,10 @@ def _walk(siblings: list[Record], mapping: Mapping) -> Iterator[tuple[Layout, Re
             yield from ((known, one) for one in otlp.records(record) if (known := mapping.layout(one)))
             continue
         for inner in map(record.get, CHILDREN if layout else record):
-            if _are_records(inner) or (isinstance(inner, dict) and not layout):
-                yield from _walk(inner if isinstance(inner, list) else [inner], mapping)
+            if isinstance(inner, dict) and not layout:
+                yield from _walk([inner], mapping)
+            elif isinstance(inner, list) and _are_records(inner):
+                yield from _walk(inner, mapping)
 
 
 def layouts_in(found: Nested, mapping: Mapping) -> list[Layout]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from loopcalc.readers.logs.database import Database, literal, literals, quoted
 from loopcalc.readers.logs.mapping import Layout, prefixes, squashed
-from loopcalc.readers.logs.records import MOST_LINE_BYTES, Records
+from loopcalc.readers.logs.records import Records
 from loopcalc.readers.table import Header
 
 SETUP = """
@@ -120,8 +120,8 @@ def _extract(paths: set[str], columns: dict[str, list[str]], layers: list[list[s
 def of_csv(header: Header, zipped: bool) -> Scan:
     names = [f"c{index}" for index in range(len(header.names))]
     options = (
-        f", auto_detect = false, header = true, delim = {literal(header.separator)}, quote = '\"', escape = '\"'"
-        f", columns = {_all_text(names)}, max_line_size = {MOST_LINE_BYTES // 8}{_compression(zipped)}"
+        f", auto_detect = false, header = true, delim = {literal(header.separator)}"
+        f""", quote = '"', escape = '"', columns = {_all_text(names)}{_compression(zipped)}"""
     )
     return Scan("read_csv", header.names, tuple(names), options, header.separator)
 

@@ -41,7 +41,8 @@ def create_verdicts(db: Database, mapping: Mapping) -> None:
         if db.value(f"SELECT count(*) FROM judged WHERE {unknown}"):
             db.run(f"""
                 UPDATE judged SET trace = found.trace_, span = found.span_ FROM (
-                    SELECT {link} AS link, unnest(min({{trace_: trace, span_: span}})) FROM spans GROUP BY {link}) found
+                    SELECT {link} AS link, unnest(min({{trace_: trace, span_: span}}))
+                    FROM spans GROUP BY {link}) found
                 WHERE found.link = judged.{link} AND {unknown}""")
     orphans = db.value("""
         DELETE FROM judged WHERE NOT EXISTS (SELECT 1 FROM spans s WHERE s.trace = judged.trace
@@ -49,7 +50,8 @@ def create_verdicts(db: Database, mapping: Mapping) -> None:
     db.account("skipped", orphans, ORPHANS)
     db.run(f"""
         CREATE TABLE verdicts AS SELECT trace, span, bool_and(flag) FILTER ({picks["passed"]}) AS passed,
-            min(number) FILTER ({picks["score"]}) AS score, bool_and(flag) FILTER ({picks["correct"]}) AS correct
+            min(number) FILTER ({picks["score"]}) AS score,
+            bool_and(flag) FILTER ({picks["correct"]}) AS correct
         FROM judged GROUP BY ALL;
         DROP TABLE judged""")
     for verdict, names in chosen.items():

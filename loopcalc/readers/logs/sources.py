@@ -5,7 +5,6 @@ import glob
 import gzip
 import io
 import itertools
-import json
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -62,7 +61,7 @@ def _files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     matches = [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    files = set()
+    files: set[Path] = set()
     for match in matches:
         inside = (file for file in match.rglob("*") if _is_log(file.relative_to(match)))
         files.update(inside if match.is_dir() else [match] if _is_export(match) else [])
@@ -149,31 +148,35 @@ def _text(path: Path, zipped: bool, name: str, mapping: Mapping, db: Database) -
 
     with binary() as file:
         opening = _whole_lines(file, OPENING_BYTES)
-        # Before version 2, DuckDB takes a gzip file that is cut short for a whole one.
-        while zipped and duckdb.__version__.startswith("1.") and file.read(1 << 24):
-            pass
+        # DuckDB takes an array that is cut short for a whole one, and before version 2 a gzip file too.
+        is_array = opening.lstrip().startswith(b"[")
+        ending = opening
+        if not zipped:
+            file.seek(max(path.stat().st_size - OPENING_BYTES, 0))
+        while (is_array or (zipped and duckdb.__version__.startswith("1."))) and (more := file.read(1 << 24)):
+            ending = more.rstrip() or ending
     encoding = "utf-8" if opening.isascii() and b"\0" not in opening else table.encoding_of(opening)
     head = opening.decode(encoding, errors="replace")
     if not (start := head.lstrip()[:1]):
         return []
     fast = encoding == "utf-8" or (encoding == "utf-8-sig" and start not in "{[")
-    if (
-        start not in "{["
-        and not _suffix(path).endswith(("json", "jsonl"))
-        or _suffix(path) in (".csv", ".tsv")
+    if (start not in "{[" and not _suffix(path).endswith(("json", "jsonl"))) or _suffix(path) in (
+        ".csv",
+        ".tsv",
     ):
         header = table.find_text_header(head, mapping.header_words)
         if not header.known:
             raise _not_a_log(name)
         rows = csv.reader(io.StringIO(head, newline=""), delimiter=header.separator)
-        sample = list(itertools.islice(rows, header.row + 1, OPENING_RECORDS))
+        opening_rows = list(itertools.islice(rows, header.row + 1, OPENING_RECORDS))
         # Beside another separator than a comma, 1.234 is a fraction only if some other cell proves it.
         numeric = [kind(column) in ("usd", "ms", "number") for column in header.names]
-        typed = (cell for row in sample for cell, wanted in zip(row, numeric, strict=False) if wanted)
+        typed = (cell for row in opening_rows for cell, wanted in zip(row, numeric, strict=False) if wanted)
         fast = fast and header.row == 0 and (header.separator == "," or cells.decimal_marks(typed) == {"."})
         scan = scans.of_csv(header, zipped)
         return _flat(name, scan, partial(records.of_csv, name, text, header), mapping, db, path, fast)
 
+    fast = fast and (not is_array or ending.rstrip().endswith(b"]"))
     lines = start != "[" and records.is_lines(head, _suffix(path) != ".json")
     values = partial(records.of_json, name, text, lines)
     sample = records.opening(head, OPENING_RECORDS) if lines or start == "[" else []
@@ -219,7 +222,7 @@ def _layout(name: str, columns: tuple[str, ...], mapping: Mapping, db: Database)
     ]
     absent = [column for column in PLAIN if column not in names and column not in REQUIRED]
     problems += [
-        f"{name}: {column} is not a column of a log. Did you mean {near}? If not, give it a less similar name."
+        f"{name}: {column} is not a column of a log. Did you mean {near}? If not, rename it."
         for column in own
         for near in get_close_matches(cells.identifier(column), absent, n=1, cutoff=0.86)
     ]

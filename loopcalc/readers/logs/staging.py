@@ -9,13 +9,13 @@ from typing import IO, Any
 
 from loopcalc.readers import cells
 from loopcalc.readers.logs import dates
-from loopcalc.readers.logs.fields import REQUIRED, kind
+from loopcalc.readers.logs.fields import NUMERIC, REQUIRED, kind
 from loopcalc.readers.logs.mapping import Layout, prefixes, squashed
 from loopcalc.readers.logs.records import Record
 from loopcalc.readers.logs.sources import Source, reading
 
 MOST_PROBLEMS = 1000
-NUMERIC = ("count", "usd", "ms", "number")
+MOST_CELL_CHARACTERS = 64
 
 Fields = dict[str, str]
 
@@ -23,23 +23,17 @@ Fields = dict[str, str]
 def stage(source: Source, file: int, out: IO[str], problems: list[str], mend: bool) -> None:
     """Write a source's rows. With ``mend``, cells such as ``$1,20`` or ``30.11.2026`` are respelt."""
     with reading(source.name):
-        respell = _speller(source) if mend else None
+        respell = _speller(source) if mend else lambda name, text: text
         for row, fields in _picked(source, problems):
-            for name in list(fields) if respell else ():
+            texts: dict[str, str | None] = {}
+            for name, text in fields.items():
                 try:
-                    fields[name] = respell(name, fields[name]) if respell else fields[name]
+                    texts[f"t_{name}"] = respell(name, text) or None
                 except ValueError as error:
-                    if name not in source.layout.guessed:
-                        problems.append(
-                            f"{source.name}, row {row}, {column_of(source.layout, name)}: {error}"
-                        )
-                        fields[name] = "1" if name in REQUIRED else ""
-            out.write(
-                json.dumps(
-                    {"file": file, "row": row} | {f"t_{name}": text for name, text in fields.items() if text}
-                )
-            )
-            out.write("\n")
+                    problems.append(f"{source.name}, row {row}, {column_of(source.layout, name)}: {error}")
+                    # So that the checks in SQL do not report the cell again, as empty.
+                    texts[f"t_{name}"] = "1" if name in REQUIRED else None
+            out.write(json.dumps({"file": file, "row": row, **texts}) + "\n")
             if len(problems) >= MOST_PROBLEMS:
                 problems.append(f"{source.name}: reading stopped at row {row}.")
                 break
@@ -120,17 +114,17 @@ def _speller(source: Source) -> Callable[[str, str], str]:
     marks: set[str] = set()
     orders: set[bool | None] = set()
     for _, fields in _picked(source, []):
-        if len(marks) < 2:
-            marks |= _marks(*(text for name, text in fields.items() if kinds[name] in NUMERIC))
+        marks.update(*(_mark(text) for name, text in fields.items() if kinds[name] in NUMERIC))
         orders.add(dates.day_first(text for name, text in fields.items() if kinds[name] == "time"))
     orders.discard(None)
     day_first = orders.pop() if len(orders) == 1 else None
     mark = "." if not marks and source.separator in (",", "") else marks.pop() if len(marks) == 1 else None
 
     @lru_cache(maxsize=1 << 16)
-    def respell(name: str, text: str) -> str:
-        if kinds[name] == "text":
-            return text
+    def standard(name: str, text: str) -> str:
+        if len(text) > MOST_CELL_CHARACTERS:
+            # Not quoted, as it may be a prompt in the wrong column.
+            raise ValueError("a long text stands here. Are the columns shifted?")
         if cells.is_blank(text) or text.strip().lower() in ("none", "nat"):
             return ""
         if kinds[name] in NUMERIC:
@@ -147,11 +141,15 @@ def _speller(source: Source) -> Callable[[str, str], str]:
                 return repr(cells.number(text, "number", mark))
         return dates.moment(text, day_first).replace(tzinfo=None).isoformat()
 
+    def respell(name: str, text: str) -> str:
+        try:
+            return text if kinds[name] == "text" else standard(name, text)
+        except ValueError:
+            if name in source.layout.guessed or name == "updated_at":
+                return text[:MOST_CELL_CHARACTERS]
+            raise
+
     return respell
-
-
-def _marks(*texts: str) -> set[str]:
-    return set().union(*map(_mark, texts))
 
 
 @lru_cache(maxsize=1 << 16)
