@@ -103,7 +103,7 @@ def pilot(
         For all the task's calls in the log. An attempt starts only if the dearest so far would fit.
     """
     from rich.console import Console
-    from rich.progress import track
+    from rich.progress import Progress
 
     name, exits = _settled(exits, task)
     if not isinstance(prices, Prices):
@@ -112,17 +112,18 @@ def pilot(
     loop = _Loop(name, exits, generate, evaluate, LogFile(Path(log).expanduser()), budget)
     stopped, broken = None, 0
     left = [each for each in named if not loop.exit_of(each[0])]
-    for run_id, input_id, item in track(left, "Pilot", console=Console(stderr=True), disable=not progress):
-        if broken == MOST_BROKEN_ITEMS:
-            stopped = "errors"
-        elif not loop.run(run_id, input_id, item):
-            stopped = "spending_limit"
-        if stopped:
-            why = loop.last_error if stopped == "errors" else f"the limit is {words.usd(max_cost_usd)}"
-            warnings.warn(f"The pilot stopped early ({why}). Run it again to go on.", InputWarning, 2)
-            break
-        rows = loop.runs[run_id]
-        broken = broken + 1 if sum(bool(row.error) for row in rows) == rows[-1].attempt else 0
+    with Progress(console=Console(stderr=True), redirect_stdout=False, disable=not progress) as bar:
+        for run_id, input_id, item in bar.track(left, description="Pilot"):
+            if broken == MOST_BROKEN_ITEMS:
+                stopped = "errors"
+            elif not loop.run(run_id, input_id, item):
+                stopped = "spending_limit"
+            if stopped:
+                why = loop.last_error if stopped == "errors" else f"the limit is {words.usd(max_cost_usd)}"
+                warnings.warn(f"The pilot stopped early ({why}). Run it again to go on.", InputWarning, 2)
+                break
+            rows = loop.runs[run_id]
+            broken = broken + 1 if sum(bool(row.error) for row in rows) == rows[-1].attempt else 0
     fired = Counter(loop.exit_of(run_id) for run_id, _, _ in named)
     return Pilot(
         task=name,

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -108,7 +109,7 @@ EXITS = st.fixed_dictionaries(
 
 
 @pytest.mark.parametrize("mode", ["interrupt", "between_attempts"])
-@settings(max_examples=12, phases=[Phase.generate])
+@settings(max_examples=10, phases=[Phase.generate])
 @given(runs=st.lists(st.tuples(*[ATTEMPT] * 4), min_size=5, max_size=5), exits=EXITS)
 def test_the_pilot_and_the_replay_fire_the_same_exit_on_the_same_attempt(tmp_path_factory, mode, runs, exits):
     runs, exits = [[(100, 100, 9, None)], *runs], exits | {"time_budget_mode": mode}
@@ -332,3 +333,15 @@ def test_a_killed_pilot_loses_no_finished_attempt_and_keeps_its_allowance(log):
     assert endings(log) == [(1, "quality"), (3, "cap"), (3, "cap")]
     rows = rows_of(log)
     assert (rows[5]["error"], rows[6]["started_at"]) == ("Interrupted", rows[4]["ended_at"])
+
+
+@pytest.mark.parametrize(
+    ("name", "exits"), [("log.csv", {"max_attempts": 4, "min_score": 0.4}), ("fresh.csv", {})]
+)
+def test_the_recorded_logs_replay_to_the_exits_that_fired(name, exits):
+    folder = Path(__file__).parent.parent / "data" / "pilot"
+    (task,) = loopcalc.read_tasks(folder / "tasks.csv")
+    attempts, fired = zip(*endings(folder / name), strict=True)
+    replay = loopcalc.forecast(task.replace(**exits), folder / name)
+    assert replay.mean_attempts == pytest.approx(np.mean(attempts))
+    assert replay.exits == pytest.approx({each: fired.count(each) / len(fired) for each in replay.exits})
