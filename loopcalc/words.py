@@ -16,8 +16,21 @@ def usd(value: float | None) -> str:
     return f"{'-' if value <= -1e-9 else ''}${whole}.{fraction.rstrip('0').ljust(2, '0')}"
 
 
-def signed_usd(value: float | None) -> str:
-    return ("+" if value is not None and value >= 1e-9 else "") + usd(value)
+def cents(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{'-' if round(value, 2) < 0 else ''}${abs(value):,.2f}"
+
+
+def signed(value: float | None) -> str:
+    return ("+" if value is not None and round(value, 2) > 0 else "") + cents(value)
+
+
+def typed(value: object) -> str:
+    """A value as it is typed into a sheet."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, tuple):
+        return " ".join(map(typed, value))
+    return "" if value is None else repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def ms(value: float | None) -> str:

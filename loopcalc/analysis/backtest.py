@@ -8,7 +8,7 @@ import numpy as np
 
 from loopcalc.analysis.estimate import Estimate
 from loopcalc.analysis.forecast import Forecast, forecast
-from loopcalc.analysis.result import Results, Result
+from loopcalc.analysis.result import Result, Results
 from loopcalc.errors import InputError
 from loopcalc.model.attempts import Attempts, Floats
 from loopcalc.model.case import Case
@@ -47,6 +47,8 @@ class LoopRecord(Result):
     max_attempts: int
     pass_rate: float
     from_two_attempts: float | None
+    as_shipped: float | None
+    """From two attempts, with the constants that forecasts use."""
     from_one_attempt: float
     independent: float
     held_out: dict[str, Errors]
@@ -158,6 +160,7 @@ def backtest(log: Log) -> Backtest:
                 max_attempts=len(rates),
                 pass_rate=_passed(rates),
                 from_two_attempts=left_out.get(name),
+                as_shipped=_passed(extend(rates[:2], len(rates)).rates) if name in long else None,
                 from_one_attempt=_passed(extend(rates[:1], len(rates)).rates),
                 independent=_passed(np.full(len(rates), rates[0])),
                 held_out=_averaged(splits),
@@ -165,7 +168,7 @@ def backtest(log: Log) -> Backtest:
         )
     beyond = {
         way: _mean([abs(or_nan(getattr(record, way)) - record.pass_rate) for record in records])
-        for way in ("from_two_attempts", "from_one_attempt", "independent")
+        for way in ("from_two_attempts", "as_shipped", "from_one_attempt", "independent")
     }
     return Backtest(
         tuple(records),

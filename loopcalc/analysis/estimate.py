@@ -19,6 +19,8 @@ from loopcalc.model.runs import Runs, Table, or_nan, spread, total
 from loopcalc.model.task import Basis, Task
 
 DAYS_IN_MONTH = 30
+SMALL_ROWS = 2**12
+"""A table that is enough for a picture, or to screen policies: p95 is within about 1%."""
 TABLE_ERROR = 0.002
 """The table's p95 has to beat the formula by more than its own error to replace it."""
 
@@ -162,13 +164,14 @@ class Estimate:
 
     @cached_property
     def ceiling_per_run(self) -> float:
-        """The cost of a run that uses every attempt. A pre-check can spare all but the last evaluation."""
+        """The cost if every run uses every attempt. A pre-check can spare all but the last evaluation."""
         if self.task.max_attempts is None:
             return math.nan
         bounds, spared = self.table.bounds[: self.cap], self.task.precheck_share
         evaluations = [bound.evaluation_usd for bound in bounds]
         generations = sum(bound.generation_usd for bound in bounds)
-        return generations + sum(evaluations) * (1 - spared) + max(evaluations) * spared
+        usd = generations + sum(evaluations) * (1 - spared) + max(evaluations) * spared
+        return usd * (1 - self.task.cache_hit_share)
 
     @cached_property
     def extremes(self) -> tuple[Outcome, Outcome] | None:
@@ -199,7 +202,9 @@ class Estimate:
             noise = Noise.of(
                 self.outcome.per_row(lambda step, _: step.started * step.cost_usd), self.table.sample
             )
-            draws *= noise.relative_draws(self.ceiling_per_run if self.judged else 0)
+            draws *= noise.relative_draws(
+                self.ceiling_per_run / (1 - self.task.cache_hit_share or 1) * self.judged
+            )
         elif self.runs:
             draws *= self._pilot_draws()
         if self.extremes:
@@ -257,8 +262,7 @@ class Estimate:
     def bill(self, basis: Basis, admit: float | None = None) -> float:
         """The month's bill when this share of the volume enters the loop."""
         admit = self.task.admit_share if admit is None else admit
-        ceiling = self.ceiling_per_run * (1 - self.task.cache_hit_share)
-        per_run = ceiling if basis == "ceiling" else self.cost_per_run
+        per_run = self.ceiling_per_run if basis == "ceiling" else self.cost_per_run
         bill = float(self._month(or_nan(self.task.monthly_volume), admit, per_run))
         if basis == "p95" and not math.isnan(bill):
             bill = max(bill, middle(self.bill_draws(admit))[1])

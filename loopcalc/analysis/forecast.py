@@ -1,20 +1,22 @@
 """What will it cost, and how long will it take? Always beside the ceiling and a single call."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from loopcalc import words
 from loopcalc.analysis import ranges
-from loopcalc.analysis.estimate import Estimate, middle
+from loopcalc.analysis.estimate import SMALL_ROWS, Estimate, middle
 from loopcalc.analysis.gates import clock_notes
 from loopcalc.analysis.noise import DRAWS
 from loopcalc.analysis.result import Range, Result, Results, product, ratio, sum_known, tidy, unlisted
 from loopcalc.errors import InputError
 from loopcalc.model.agent import is_agent
 from loopcalc.model.attempts import EXITS, Floats
+from loopcalc.model.case import Case
 from loopcalc.model.runs import optional, spread, total
 
 NOTHING = 0.0005
@@ -56,6 +58,7 @@ class Lap:
     monthly_cost_usd: float | None
     cost_per_pass_usd: float | None
     extrapolated: bool
+    exits: dict[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -105,8 +108,8 @@ class Forecast(Result):
     notes: tuple[str, ...]
     own_columns: dict[str, str]
     bill_draws: Floats | None = unlisted()
-    wait_curve: tuple[Floats, Floats] | None = unlisted()
-    """Waits, and the share of runs that have ended by each; only where a picture was asked for."""
+    wait_curve: Callable[[], tuple[Floats, Floats]] = unlisted()
+    """Waits, and the share of runs that have ended by each. Worked out only when a picture asks."""
     tolerated_latency_ms: float | None = unlisted()
 
 
@@ -162,6 +165,10 @@ def _laps(estimate: Estimate) -> tuple[Lap, ...]:
             monthly_cost_usd=optional(usd[k] * estimate.runs_per_month),
             cost_per_pass_usd=ratio(optional(usd[k]), optional(passed[k])),
             extrapolated=filled[k] > 0,
+            exits={
+                name: share if estimate.judged else None
+                for name, share in estimate.outcome.exits_by_attempt[k].items()
+            },
         )
         for k in range(len(usd))
     )
@@ -180,6 +187,11 @@ def _advice(laps: tuple[Lap, ...]) -> str | None:
         return f"The loop buys nothing: retries add no passes to the first attempt's{costing}."
     which = f"Attempt {idle + 1} buys" if idle + 1 == len(laps) else f"Attempts {idle + 1} to {len(laps)} buy"
     return f"{which} nothing{costing}: cap {idle} passes as many."
+
+
+def advice_on(estimate: Estimate) -> str | None:
+    """What the retries buy, in a sentence."""
+    return _advice(_laps(estimate))
 
 
 def _single_call(estimate: Estimate) -> SingleCall:
@@ -225,14 +237,13 @@ def _notes(estimate: Estimate, sources: dict[str, str]) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _wait_curve(estimate: Estimate) -> tuple[Floats, Floats] | None:
-    if math.isnan(estimate.wait_p95_ms):
-        return None
+def _wait_curve(case: Case) -> tuple[Floats, Floats]:
+    estimate = Estimate.of(case, SMALL_ROWS)
     waits = np.linspace(0, estimate.wait_ms(0.998) * 1.01 or 1, 160)
     return waits, estimate.outcome.wait.share_within(waits)
 
 
-def forecast(estimate: Estimate, curve: bool = False) -> Forecast:
+def forecast(estimate: Estimate) -> Forecast:
     task, table, outcome = estimate.task, estimate.table, estimate.outcome
     if estimate.contradiction and estimate.case.labels is None and not task.admitted_pass_rates:
         raise InputError(f"{task.task}: {estimate.contradiction}")
@@ -293,6 +304,6 @@ def forecast(estimate: Estimate, curve: bool = False) -> Forecast:
         notes=_notes(estimate, sources),
         own_columns=dict(task.own_columns),
         bill_draws=draws,
-        wait_curve=_wait_curve(estimate) if curve else None,
+        wait_curve=partial(_wait_curve, estimate.case),
         tolerated_latency_ms=task.tolerated_latency_ms,
     )

@@ -201,9 +201,9 @@ def _flip(estimate: Estimate, gate: Gate) -> str:
         ways += [f"with a clock of {words.ms(clock)}"] if (clock := clock_that_fits(estimate)) else []
         ways.append(f"if a wait of {words.ms(math.ceil(gate.value or 0))} is tolerated")
         lone = (
-            "" if cap or clock else f"one attempt alone takes {words.ms(estimate.table.bounds[0].p95_ms)}; "
+            "" if cap or clock else f" (one attempt alone takes {words.ms(estimate.table.bounds[0].p95_ms)})"
         )
-        return f"{lone}fits {', or '.join(ways)}"
+        return f"fits {', or '.join(ways)}{lone}"
     if (items := items_that_fit(estimate, gate.limit or 0)) > 0:
         ways.insert(
             0, f"if at most {items:,} of {words.count(estimate.task.monthly_volume)} items enter the loop"
@@ -267,7 +267,7 @@ def gates(estimate: Estimate) -> Verdict:
     task, resets = estimate.task, None
     if (task.max_runs or is_agent(task)) and task.max_attempts:
         runs = task.max_runs or task.max_attempts
-        per_item = estimate.ceiling_per_run * (1 - task.cache_hit_share) * task.admit_share
+        per_item = estimate.ceiling_per_run * task.admit_share
         extra = optional(per_item * (runs - 1) * (task.monthly_volume or 0))
         ceiling = optional(estimate.bill("ceiling"))
         resets = {

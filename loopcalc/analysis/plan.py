@@ -1,22 +1,23 @@
 """Which exits, and who gets the money? A plan's figures are the forecasts of the sheet that it saves."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from loopcalc import words
 from loopcalc.analysis import gates, portfolio
 from loopcalc.analysis.estimate import Estimate
-from loopcalc.analysis.forecast import Bill, Forecast, Total, forecast, total_of
+from loopcalc.analysis.forecast import Bill, Forecast, Total, advice_on, forecast, total_of
 from loopcalc.analysis.noise import wilson
 from loopcalc.analysis.policy import WITHIN, Policy, Search, frontier, good_enough, most_valuable
-from loopcalc.analysis.portfolio import Portfolio
+from loopcalc.analysis.portfolio import Grant, Market, Portfolio
 from loopcalc.analysis.rescues import Rescue, rescues
 from loopcalc.analysis.result import Result, Results, unlisted
 from loopcalc.errors import InputError
 from loopcalc.model.case import Case
 from loopcalc.model.runs import optional
 from loopcalc.model.task import Basis, Task
+
+NO_LOOP = "No loop"
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Plan(Results[TaskPlan]):
         return [each.planned for each in self.tasks]
 
 
-def searches(cases: Sequence[Case], max_attempts: int | None, shared: bool) -> list[Search]:
+def _searches(cases: Sequence[Case], max_attempts: int | None, shared: bool) -> list[Search]:
     """A search for each task. Under a shared budget a task has none of its own, and may admit everything."""
     found = []
     for case in cases:
@@ -86,7 +87,7 @@ def _barred(search: Search, shared: bool) -> tuple[str, float | None] | None:
     checks = gates.four_gates(search.today)
     for gate in checks[:2]:
         if gate.status == "fail":
-            return f"No loop: it fails the {gate.gate} gate, so {gates.WAYS_OUT[gate.gate]}.", 0.0
+            return f"{NO_LOOP}: it fails the {gate.gate} gate, so {gates.WAYS_OUT[gate.gate]}.", 0.0
     nothing = 0.0 if shared else None
     unknown = [gate for gate in checks[:3] if gate.status == "unknown"]
     if shared and unknown:
@@ -101,21 +102,9 @@ def _barred(search: Search, shared: bool) -> tuple[str, float | None] | None:
     return None
 
 
-def _describe(policy: Policy) -> str:
-    settings = policy.settings
-    if settings.get("evaluate") == "never":
-        return "One unchecked call"
-    extras = [f"a clock of {words.ms(settings['time_budget_ms'])}"] if settings["time_budget_ms"] else []
-    extras += [
-        f"{name} {settings[name]:g}" for name in ("min_score", "min_gain") if settings.get(name) is not None
-    ]
-    cap = "One attempt (no loop)" if settings["max_attempts"] == 1 else f"Cap {settings['max_attempts']}"
-    return f"{cap} with {words.listed(extras)}" if extras else cap
-
-
 def _own_best(search: Search) -> tuple[Policy, float, str]:
     """The best policy within the task's own limits, its admitted share, and the reason."""
-    task, kind = search.today.task, "correct" if search.measures_correct else "passed"
+    task, kind = search.today.task, search.counted
     by_value = search.policies[0].net_value_usd is not None
     choose = most_valuable if by_value else good_enough
     chosen = search.settle(
@@ -126,7 +115,7 @@ def _own_best(search: Search) -> tuple[Policy, float, str]:
         return (
             chosen[0],
             task.admit_share,
-            f"{_describe(chosen[0])} has the highest net value within the limits, {value} a run.",
+            f"{chosen[0].described} has the highest net value within the limits, {value} a run.",
         )
     if chosen:
         policy, best = chosen
@@ -136,7 +125,7 @@ def _own_best(search: Search) -> tuple[Policy, float, str]:
             else f"within a point of the best ({words.percent(best.quality)})"
         )
         gives = f"{words.percent(policy.quality)} {kind}, {near} that the limits allow"
-        return policy, task.admit_share, f"{_describe(policy)} is the cheapest way to {gives}."
+        return policy, task.admit_share, f"{policy.described} is the cheapest way to {gives}."
 
     def results_per_dollar(policy: Policy) -> tuple[float, bool]:
         per_dollar = policy.quality / max((policy.bill_usd or 0) - portfolio.idle_cost(search), 1e-12)
@@ -148,11 +137,11 @@ def _own_best(search: Search) -> tuple[Policy, float, str]:
     policy = timely[0] if timely else search.policies[0]
     if task.must_serve or not timely:
         return policy, 0.0, "No policy serves every item within the limits: see the rescues."
-    admit = portfolio.share_within(search, policy, task.monthly_budget_usd or 0)
+    admit = portfolio.share_within(search.estimate(policy.settings), task.monthly_budget_usd or 0)
     return (
         policy,
         admit,
-        f"No policy serves every item within the budget; {_describe(policy).lower()} gives the most {kind} results for it.",
+        f"No policy serves every item within the budget; {policy.described.lower()} gives the most {kind} results for it.",
     )
 
 
@@ -188,6 +177,8 @@ def _cautions(search: Search, policy: Policy, planned: Forecast) -> list[str]:
         cautions.append(
             "Net value needs worth_usd, person_cost_usd and wrong_cost_usd; without them it is not the goal."
         )
+    if policy.settings.get("evaluate") == "never":
+        cautions.append(f"Unchecked, {words.percent(planned.wrong_rate)} of the delivered answers are wrong.")
     if policy.net_value_usd is not None and not search.measures_correct:
         cautions.append("The judge's error is unknown, so this net value counts every pass as right.")
     if policy.net_value_usd is not None and policy.net_value_usd < -(task.person_cost_usd or 0):
@@ -196,7 +187,13 @@ def _cautions(search: Search, policy: Policy, planned: Forecast) -> list[str]:
 
 
 def _task_plan(
-    search: Search, case: Case, policy: Policy | None, admit: float | None, reason: str, shared: bool
+    search: Search,
+    before: Estimate,
+    policy: Policy | None,
+    admit: float | None,
+    reason: str,
+    shared: bool,
+    ways_out: tuple[Rescue, ...],
 ) -> TaskPlan:
     today, policy = search.today, policy if admit else None
     settings = policy.settings if policy else {}
@@ -204,12 +201,12 @@ def _task_plan(
     estimate = search.estimate(settings | share)
     bill = optional(estimate.bill(estimate.basis))
     task = estimate.task.replace(basis=estimate.basis, **({"monthly_budget_usd": bill} if shared else {}))
-    planned, before = forecast(estimate), Estimate.of(case)
+    planned = forecast(estimate)
     idle = admit == 0
     idle_usd = portfolio.idle_cost(search)
     weighed = bool(search.policies) and (policy is not None or _barred(search, False) is None)
     notes = _cautions(search, policy, planned) if policy else []
-    if today.judged and (advice := forecast(today).advice) and "nothing" in advice:
+    if today.judged and (advice := advice_on(today)) and "nothing" in advice:
         notes.insert(0, f"Today: {advice[0].lower()}{advice[1:]}")
     same = {"time_budget_ms": None, "min_gain": today.task.min_gain, "min_score": today.task.min_score}
     return TaskPlan(
@@ -232,13 +229,11 @@ def _task_plan(
         basis=estimate.basis,
         bill_on_basis_usd=idle_usd if idle else bill,
         today_monthly_cost_usd=optional(before.bill("expected")),
-        quality="correct" if search.measures_correct else "passed",
+        quality=search.counted,
         reason=reason,
         cautions=tuple(notes),
         extrapolated=bool(policy) and planned.extrapolated,
-        rescues=()
-        if any(gate.status == "fail" for gate in gates.four_gates(before)[:2])
-        else rescues(before),
+        rescues=ways_out,
         today=search.policy(
             today, {name: getattr(today.task, name) for name in ("max_attempts", *same)}, True
         )
@@ -258,44 +253,50 @@ def _task_plan(
     )
 
 
+def _market(found: Sequence[Search]) -> Market:
+    barred = [_barred(search, shared=True) for search in found]
+    for search, why in zip(found, barred, strict=True):
+        if why and search.case.task.must_serve and not why[0].startswith(NO_LOOP):
+            raise InputError(f"{search.case.task.task} must be served, but no budget can do it. {why[0]}")
+    fixed = sum(portfolio.idle_cost(search) for search, why in zip(found, barred, strict=True) if why)
+    return Market([search for search, why in zip(found, barred, strict=True) if not why], fixed)
+
+
+def market(cases: Sequence[Case]) -> Market:
+    """For trying many budgets on one search."""
+    return _market(_searches(cases, None, shared=True))
+
+
+def _granted(search: Search, grant: Grant | None) -> tuple[Policy | None, float, str]:
+    if grant is None:
+        return None, 0.0, "Not funded: other tasks give more for the money."
+    items = "every item" if grant.admit_share == 1 else f"{words.percent(grant.admit_share)} of the items"
+    gives = f"{words.percent(grant.policy.quality)} {search.counted}"
+    return (
+        grant.policy,
+        grant.admit_share,
+        f"{grant.policy.described} for {items} gives {gives}, the best use of the money.",
+    )
+
+
 def plan(
     cases: Sequence[Case],
     budget: float | None = None,
     max_attempts: int | None = None,
-    found: Sequence[Search] | None = None,
+    with_rescues: bool = True,
 ) -> Plan:
-    """``found`` lets a slider try many budgets on the same searches."""
-    if budget is not None and not (math.isfinite(budget) and budget >= 0):
-        raise InputError(f"budget: {budget} is not an amount of money.")
-    shared = budget is not None
-    found = found or searches(cases, max_attempts, shared)
-    barred = [_barred(search, shared) for search in found]
-    open_to = [search for search, why in zip(found, barred, strict=True) if why is None]
-    shares = None
-    if budget is None:
-        choices = iter([_own_best(search) for search in open_to])
-    else:
-        for search, why in zip(found, barred, strict=True):
-            if why and search.case.task.must_serve and not why[0].startswith("No loop"):
-                raise InputError(f"{search.case.task.task} must be served, but no budget can do it. {why[0]}")
-        fixed = sum(portfolio.idle_cost(search) for search, why in zip(found, barred, strict=True) if why)
-        picks, shares = portfolio.share_budget(open_to, fixed, budget)
-        choices = iter([_funded(search, pick) for search, pick in zip(open_to, picks, strict=True)])
-    plans = tuple(
-        _task_plan(search, case, *((None, why[1], why[0]) if why else next(choices)), shared)
-        for search, case, why in zip(found, cases, barred, strict=True)
-    )
-    return Plan(plans, total_of([each.forecast for each in plans], budget), shares)
-
-
-def _funded(search: Search, pick: tuple[Policy, float] | None) -> tuple[Policy | None, float, str]:
-    if pick is None:
-        return None, 0.0, "Not funded: other tasks give more for the money."
-    policy, admit = pick
-    kind = "correct" if search.measures_correct else "passed"
-    items = "every item" if admit == 1 else f"{words.percent(admit)} of the items"
-    return (
-        policy,
-        admit,
-        f"{_describe(policy)} for {items} gives {words.percent(policy.quality)} {kind}, the best use of the money.",
-    )
+    found = _searches(cases, max_attempts, shared=budget is not None)
+    shared = None if budget is None else _market(found).share(budget)
+    grants = {grant.task: grant for grant in shared.grants} if shared else {}
+    plans = []
+    for search, case in zip(found, cases, strict=True):
+        choice: tuple[Policy | None, float | None, str]
+        if why := _barred(search, shared is not None):
+            choice = None, why[1], why[0]
+        else:
+            choice = _granted(search, grants.get(case.task.task)) if shared else _own_best(search)
+        before = Estimate.of(case) if shared else search.today
+        plans.append(
+            _task_plan(search, before, *choice, shared is not None, rescues(before) if with_rescues else ())
+        )
+    return Plan(tuple(plans), total_of([each.forecast for each in plans], budget), shared)

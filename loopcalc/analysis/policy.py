@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from loopcalc import words
 from loopcalc.analysis import gates
-from loopcalc.analysis.estimate import Estimate
+from loopcalc.analysis.estimate import SMALL_ROWS, Estimate
 from loopcalc.analysis.result import unlisted
 from loopcalc.model.case import Case
 from loopcalc.model.runs import optional, or_nan
 
-SEARCH_ROWS = 2**12
 POLICIES = 200
 FEWEST_CLOCKS = 12
 THRESHOLDS = 6
@@ -45,6 +45,20 @@ class Policy:
     exact: bool = unlisted()
     """False while the figures come from the search's small table."""
 
+    @property
+    def described(self) -> str:
+        settings = self.settings
+        if settings.get("evaluate") == "never":
+            return "One unchecked call"
+        extras = [f"a clock of {words.ms(settings['time_budget_ms'])}"] if settings["time_budget_ms"] else []
+        extras += [
+            f"{name} {settings[name]:g}"
+            for name in ("min_score", "min_gain")
+            if settings.get(name) is not None
+        ]
+        cap = "One attempt (no loop)" if settings["max_attempts"] == 1 else f"Cap {settings['max_attempts']}"
+        return f"{cap} with {words.listed(extras)}" if extras else cap
+
 
 @dataclass(frozen=True, eq=False)
 class Search:
@@ -60,6 +74,10 @@ class Search:
     @cached_property
     def measures_correct(self) -> bool:
         return not math.isnan(self.today.correct_rate)
+
+    @property
+    def counted(self) -> str:
+        return "correct" if self.measures_correct else "passed"
 
     def estimate(self, settings: Settings) -> Estimate:
         """On the full table, with the exits settled so that a risk profile fills none in again."""
@@ -115,11 +133,11 @@ class Search:
         return [None, *sorted({clock for clock in (*grid, *given) if clock})]
 
     def _screened(self) -> Iterator[Policy]:
-        small = replace(self.case.thinned(SEARCH_ROWS), task=self.today.task)
+        small = replace(self.case.thinned(SMALL_ROWS), task=self.today.task)
         thresholds = self._thresholds()
         for threshold in thresholds:
             top = Estimate.of(
-                small.replace(**threshold, max_attempts=self.top_cap, time_budget_ms=None), SEARCH_ROWS
+                small.replace(**threshold, max_attempts=self.top_cap, time_budget_ms=None), SMALL_ROWS
             )
             count = max(POLICIES // self.top_cap // len(thresholds), FEWEST_CLOCKS // min(len(thresholds), 2))
             for clock in self._clocks(top, count):
@@ -130,9 +148,16 @@ class Search:
                     yield self.policy(estimate, settings, exact=False)
                     if _spent(estimate):
                         break
-        if self.measures_correct and self.today.task.evaluate == "inline" and self.today.judged:
+        # Dropping the evaluator delivers wrong answers, so the sheet has to accept those or put a price on them.
+        task = self.today.task
+        accepted = task.on_unpassed == "deliver_last" or None not in (
+            task.worth_usd,
+            task.person_cost_usd,
+            task.wrong_cost_usd,
+        )
+        if accepted and self.measures_correct and task.evaluate == "inline" and self.today.judged:
             unchecked = {"max_attempts": 1, "time_budget_ms": None, "evaluate": "never"}
-            yield self.policy(Estimate.of(small.replace(**unchecked), SEARCH_ROWS), unchecked, exact=False)
+            yield self.policy(Estimate.of(small.replace(**unchecked), SMALL_ROWS), unchecked, exact=False)
 
     @cached_property
     def policies(self) -> list[Policy]:

@@ -131,33 +131,38 @@ def _results(estimate: Estimate, correct: bool) -> float:
     return estimate.runs_per_month * (estimate.correct_rate if correct else estimate.pass_rate)
 
 
-def rescues(estimate: Estimate) -> tuple[Rescue, ...]:
-    """Empty unless the task fails on latency or cost."""
-    failed = [gate.gate for gate in (gates.latency(estimate), gates.cost(estimate)) if gate.status == "fail"]
-    found = []
-    for name, changes, note in _ways(estimate, failed) if failed else ():
-        after = Estimate.of(estimate.case.replace(**changes))
-        checks = gates.four_gates(after)
-        correct = not math.isnan(estimate.correct_rate + after.correct_rate)
-        if name == "hand over to people":
-            day = after.hand_over_day
-            note = (
-                f"People take over on day {day} of an ordinary month."
-                if day
-                else "An ordinary month never needs it."
-            )
-        found.append(
-            Rescue(
-                rescue=name,
-                settings=changes,
-                passes=all(gate.status == "pass" for gate in checks),
-                failed_gates=tuple(gate.gate for gate in checks if gate.status == "fail"),
-                monthly_cost_usd=checks[3].value,
-                latency_ms=checks[2].value,
-                saves_usd=optional(estimate.bill("expected") - after.bill("expected")),
-                saves_ms=optional(gates.wait_on_basis(estimate)[0] - gates.wait_on_basis(after)[0]),
-                results_lost=optional(_results(estimate, correct) - _results(after, correct)),
-                note=note,
-            )
+def compared(
+    name: str, settings: Changes, before: Estimate, after: Estimate, note: str | None = None
+) -> Rescue:
+    checks = gates.four_gates(after)
+    correct = not math.isnan(before.correct_rate + after.correct_rate)
+    if after.task.hand_over_at_budget:
+        day = after.hand_over_day
+        note = (
+            f"People take over on day {day} of an ordinary month."
+            if day
+            else "An ordinary month never needs people."
         )
-    return tuple(found)
+    return Rescue(
+        rescue=name,
+        settings=settings,
+        passes=all(gate.status == "pass" for gate in checks),
+        failed_gates=tuple(gate.gate for gate in checks if gate.status == "fail"),
+        monthly_cost_usd=checks[3].value,
+        latency_ms=checks[2].value,
+        saves_usd=optional(before.bill("expected") - after.bill("expected")),
+        saves_ms=optional(gates.wait_on_basis(before)[0] - gates.wait_on_basis(after)[0]),
+        results_lost=optional(_results(before, correct) - _results(after, correct)),
+        note=note,
+    )
+
+
+def rescues(estimate: Estimate) -> tuple[Rescue, ...]:
+    """Empty unless latency or cost is the reason why the task is rejected."""
+    failed = [gate.gate for gate in gates.four_gates(estimate) if gate.status == "fail"]
+    if not failed or failed[0] not in ("latency", "cost"):
+        return ()
+    return tuple(
+        compared(name, changes, estimate, Estimate.of(estimate.case.replace(**changes)), note)
+        for name, changes, note in _ways(estimate, failed)
+    )

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from loopcalc.analysis import gates, ranges
-from loopcalc.analysis.estimate import Estimate
+from loopcalc.analysis.estimate import SMALL_ROWS, Estimate
 from loopcalc.analysis.result import Result
 from loopcalc.errors import InputError
 from loopcalc.model.case import Case
@@ -39,6 +39,10 @@ class Swing:
     flips_at: float | None
     """The last value that passes the gates. For ``pass_rates``, the first rate, with the others in step."""
 
+    def reach(self, figure: str) -> float:
+        down, up = getattr(self, figure)
+        return 0.0 if down is None or up is None else round(abs(up - down), 9)
+
 
 @dataclass(frozen=True)
 class Sensitivity(Result):
@@ -49,6 +53,11 @@ class Sensitivity(Result):
     swings: tuple[Swing, ...]
     undecided: tuple[str, ...]
 
+    def biggest(self, figure: str) -> list[Swing]:
+        """The swings that move ``monthly_cost_usd`` or ``latency_p95_ms``, the largest first."""
+        moving = (swing for swing in self.swings if swing.reach(figure))
+        return sorted(moving, key=lambda swing: -swing.reach(figure))
+
 
 def value_of(task: Task, column: str) -> float | None:
     value = getattr(task, column)
@@ -58,8 +67,8 @@ def value_of(task: Task, column: str) -> float | None:
 def moved(task: Task, column: str, value: float) -> dict[str, Any]:
     """The changes that set an input. Its p50, or the rest of its list or range, keeps in proportion."""
     factor = value / (value_of(task, column) or math.inf)
-    if column == "pass_rates":
-        return {column: tuple(min(rate * factor, 1.0) for rate in task.pass_rates or ())}
+    if COLUMNS[column] == "share list":
+        return {column: (value, *(round(min(rate * factor, 1.0), 3) for rate in getattr(task, column)[1:]))}
     partners = ("monthly_volume_p05", "monthly_volume_p95") if column == "monthly_volume" else ()
     partners += (column.replace("p95", "p50"),) * ("p95" in column)
     least = {"turns_p50": 1, "monthly_volume_p05": 1e-9}
@@ -150,7 +159,7 @@ def _figures(estimate: Estimate) -> tuple[float | None, float | None]:
     return optional(estimate.bill("expected")), optional(estimate.wait_p95_ms)
 
 
-def _swing(case: Case, task: Task, column: str, flips: bool) -> Swing:
+def _swing(case: Case, task: Task, column: str, rows: int | None) -> Swing:
     today = value_of(task, column) or 0.0
     low, high = _span(column, today)
     if column == "shared_slowness":
@@ -159,18 +168,24 @@ def _swing(case: Case, task: Task, column: str, flips: bool) -> Swing:
         step = max(round(today * SWING), 1) if column in ("max_attempts", "max_turns") else today * SWING
         tried = max(today - step, low), min(today + step, high)
     try:
-        ends = [_figures(Estimate.of(case.replace(**moved(task, column, value)))) for value in tried]
-        turn = flip(case, task, column) if flips else None
+        ends = [_figures(Estimate.of(case.replace(**moved(task, column, value)), rows)) for value in tried]
+        turn = None if rows else flip(case, task, column)
     except InputError:  # the value is at the edge of what a sheet may hold
         ends, turn = [(None, None)] * 2, None
     return Swing(column, today, tried, (ends[0][0], ends[1][0]), (ends[0][1], ends[1][1]), turn)
 
 
-def sensitivity(case: Case, flips: bool = True) -> Sensitivity:
-    estimate = Estimate.of(case)
+def sensitivity(case: Case, quick: bool = False) -> Sensitivity:
+    """``quick`` is for sliders: a small table, and no flips."""
+    rows = SMALL_ROWS if quick else None
+    estimate = Estimate.of(case, rows)
     bill, wait = _figures(estimate)
     columns = [*_columns(estimate), *["shared_slowness"] * (estimate.table.time_source == "assumed")]
-    swings = [_swing(case, estimate.task, column, flips) for column in columns]
+    swings = [
+        _swing(case, estimate.task, column, rows)
+        for column in columns
+        if not (quick and column in LIMIT_COLUMNS)
+    ]
     if estimate.runs:
         cost, waits = ranges.cost_per_run(estimate), ranges.latency_p95(estimate)
         bills = [
@@ -184,8 +199,7 @@ def sensitivity(case: Case, flips: bool = True) -> Sensitivity:
         )
 
     def reach(swing: Swing) -> tuple[float, ...]:
-        pairs = swing.monthly_cost_usd, swing.latency_p95_ms
-        return tuple(round(abs((pair[1] or 0) - (pair[0] or 0)), 9) for pair in pairs)
+        return swing.reach("monthly_cost_usd"), swing.reach("latency_p95_ms")
 
     verdict = gates.gates(estimate)
     kept = (

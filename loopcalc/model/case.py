@@ -127,12 +127,11 @@ def _with_ways_out(table: Table, task: Task) -> Table:
         return table
     parts = [all_changed(runs) for runs in table.parts]
     if task.cache_hit_share:
-        opening = table.parts[0].attempts[0]
-        chance = np.broadcast_to(opening.passes, opening.rows) + 1e-12
-        right = float(np.average(np.broadcast_to(opening.right_if_passed, opening.rows), weights=chance))
-        parts.append(
-            Runs((Attempt(1, 0.0, 0.0, 0.0, 0.0, passes=1.0, right_if_passed=right),), task.cache_hit_share)
-        )
+        # A hit returns what the loop gave that item before: the same result, for no time and no money.
+        free = {"generation_ms": 0.0, "evaluation_ms": 0.0, "generation_usd": 0.0, "evaluation_usd": 0.0}
+        for runs in table.parts:
+            hits = tuple(replace(attempt, **free) for attempt in runs.attempts)  # type: ignore[arg-type]
+            parts.append(Runs(hits, runs.share * task.cache_hit_share))
     bounds = tuple(
         Bound(
             each.generation_ms * task.time_factor,

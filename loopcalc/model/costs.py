@@ -9,6 +9,7 @@ import numpy as np
 
 from loopcalc.model import agent
 from loopcalc.model.attempts import Floats
+from loopcalc.model.latency import normals
 from loopcalc.model.prices import Prices
 from loopcalc.model.runs import Cells
 from loopcalc.model.task import Task
@@ -90,6 +91,14 @@ def generation_usd(task: Task, attempt: int, pricing: Pricing) -> Floats:
         return pricing.running_cost(calls)
     unknown = task.generation_cost_usd is None or task.swap_model is not None
     return np.array([math.nan if unknown else task.generation_cost_usd])
+
+
+def turn_weights(task: Task) -> Floats:
+    """For each turn, the share of generations that take it."""
+    used = agent.turns(task, normals(2**15, 0)) if agent.is_agent(task) else None
+    if used is None:
+        return np.ones(task.max_turns or 1)
+    return np.bincount(used, minlength=(task.max_turns or 1) + 1)[:0:-1].cumsum()[::-1] / len(used)
 
 
 def evaluation_usd(task: Task, pricing: Pricing) -> float:

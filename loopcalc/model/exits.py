@@ -84,7 +84,7 @@ class Step:
         if isinstance(value, np.ndarray):
             return self.share(np.where(chance > 0, chance * value, 0))
         weight = self.share(chance)
-        return weight * value if weight else 0.0
+        return float(weight * value) if weight else 0.0
 
     @cached_property
     def shares(self) -> dict[str, float]:

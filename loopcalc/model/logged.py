@@ -11,7 +11,7 @@ from loopcalc.model.costs import Pricing
 from loopcalc.model.judge import JudgeError
 from loopcalc.model.pass_rates import Rates
 from loopcalc.model.replay import NO_PROGRESS, TIME_BUDGET, Measure, Replay
-from loopcalc.model.runs import Attempt, Bound, Cells, Runs, Sample, Source, Table, known, spread
+from loopcalc.model.runs import Attempt, Bound, Cells, Runs, Sample, Source, Table, known
 from loopcalc.model.task import Task
 
 FIELDS = ("generation_ms", "evaluation_ms", "generation_usd", "evaluation_usd")

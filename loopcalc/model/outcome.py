@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from loopcalc.model.attempts import Floats
+from loopcalc.model.attempts import EXITS, Floats
 from loopcalc.model.exits import Step
 from loopcalc.model.latency import Distribution
 from loopcalc.model.runs import Cells, first, spread
@@ -42,15 +42,22 @@ class Outcome:
         return min(self.sum(lambda step: step.shares["passed"]), 1.0)
 
     @cached_property
+    def exits_by_attempt(self) -> list[dict[str, float]]:
+        ends = [dict.fromkeys(EXITS, 0.0) for _ in self.parts[0]]
+        for steps in self.parts:
+            for end, step in zip(ends, steps, strict=False):
+                shares, last = step.shares, step is steps[-1]
+                end["quality"] += shares["passed"]
+                end["no_progress"] += shares["stalled"]
+                end["cap"] += shares["failed"] * last
+                end["time_budget"] += shares["interrupted"] + (shares["failed"] - shares["continued"]) * (
+                    not last
+                )
+        return ends
+
+    @cached_property
     def exits(self) -> dict[str, float]:
-        cap = clock = 0.0
-        for step, last in self._steps():
-            cap += step.shares["failed"] if last else 0
-            clock += step.shares["interrupted"] + (
-                0 if last else step.shares["failed"] - step.shares["continued"]
-            )
-        stalled = self.sum(lambda step: step.shares["stalled"])
-        return {"quality": self.pass_rate, "no_progress": stalled, "cap": cap, "time_budget": clock}
+        return {name: sum(end[name] for end in self.exits_by_attempt) for name in EXITS}
 
     @cached_property
     def cost_usd(self) -> float:

@@ -15,9 +15,13 @@ from loopcalc.model.attempts import Floats
 
 @dataclass(frozen=True)
 class Difficulty:
-    """The two constants, fitted on public logs; ``loopcalc backtest`` refits them without each loop."""
+    """The two constants. ``loopcalc backtest`` also fits them again without each loop.
 
-    never_share: float = 0.35
+    Public logs, with caps of 4 to 6, are fitted best by a share of 0.35. A quarter costs them little,
+    and holds better on simulated loops with caps of 10 to 15.
+    """
+
+    never_share: float = 0.25
     """Of the items unpassed after the last known attempt, those that no attempt will pass."""
     most_alike: float = 3.0
     """The largest s. It keeps a level or rising rate from being carried on for ever."""

@@ -13,7 +13,7 @@ from loopcalc.model.task import Task
 
 FEWEST_FOR_P95 = 20
 FEWEST_AUDITED = 10
-NO_PROGRESS, TIME_BUDGET = EXITS.index("no_progress"), EXITS.index("time_budget")
+QUALITY, NO_PROGRESS, TIME_BUDGET = map(EXITS.index, ("quality", "no_progress", "time_budget"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,10 @@ class Replay:
     @classmethod
     def of(cls, logged: Attempts, task: Task) -> "Replay":
         exits = Exits(1, min_score=task.min_score, min_gain=task.min_gain)
-        passed = spread(exits.passes(logged.passed, logged.score), len(logged.run))
+        # Every stop reason but the clock implies a verdict.
+        implied = np.where(np.isin(logged.stop, (-1, TIME_BUDGET)), np.nan, logged.stop == QUALITY)
+        verdicts = np.where(np.isnan(logged.passed), implied, logged.passed)
+        passed = spread(exits.passes(verdicts, logged.score), len(logged.run))
         if np.isfinite(passed).any():
             # An attempt that another follows has failed, whether or not the log says so.
             passed = np.where(np.isnan(passed) & np.append(logged.attempt[1:] > 1, False), 0, passed)

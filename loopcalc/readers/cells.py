@@ -3,6 +3,8 @@
 Each parser raises ``ValueError`` with a message that can follow the cell's position.
 """
 
+import contextlib
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -60,7 +62,7 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
     return {marks[0] for marks in possible if len(marks) == 1}
 
 
-def number(text: str, kind: str = "number", mark: str | None = ".") -> float:
+def number(text: str, kind: str = "number", mark: str | None = ".", whole_expected: bool = False) -> float:
     """The number in a cell. ``mark`` is the file's decimal mark, or None if that is not known."""
     match = _QUANTITY.fullmatch(folded(text))
     marks = _marks(match[3]) if match else []
@@ -72,7 +74,8 @@ def number(text: str, kind: str = "number", mark: str | None = ".") -> float:
         allowed = f" or with {', '.join(UNITS[kind])}" if UNITS[kind] else ""
         raise ValueError(f"{text!r} has a unit that does not fit here. Write the number alone{allowed}.")
     if _EITHER.fullmatch(digits):
-        if mark is None:
+        # Nobody means three decimals of an item or a millisecond, whatever the rest of the file does.
+        if mark is None or (whole_expected and mark in digits and not unit):
             whole = re.sub("[.,]", "", digits)
             raise ValueError(
                 f"{text!r} could be a fraction or {whole}. Write {whole}, or {digits}0 for the fraction."
@@ -80,6 +83,19 @@ def number(text: str, kind: str = "number", mark: str | None = ".") -> float:
         marks = [mark]
     plain = re.sub(rf"[^\d{marks[0]}+-]", "", digits).replace(",", ".")
     return float(Decimal(plain + exponent) * Decimal(units[unit]) * (-1 if sign == "-" else 1))
+
+
+def amount(text: str, mark: str) -> float:
+    """The number in a cell, whatever its unit; NaN if there is none."""
+    for kind in UNITS:
+        with contextlib.suppress(ValueError):
+            return number(text, kind, mark)
+    return math.nan
+
+
+def unambiguous(digits: str) -> str:
+    """A fraction written so that it cannot be taken for thousands: 1.234 becomes 1.2340."""
+    return digits + "0" if _EITHER.fullmatch(digits) else digits
 
 
 def numbers(text: str, kind: str, mark: str | None = ".") -> tuple[float, ...]:

@@ -16,6 +16,7 @@ from loopcalc.model.task import COLUMNS, Task, explained
 from loopcalc.readers import cells
 from loopcalc.readers.table import StrPath, Table, read_table
 from loopcalc.spreadsheet import as_text, from_text
+from loopcalc.words import typed
 
 MOST_TASKS = 10_000
 NUMERIC = {name for name, kind in COLUMNS.items() if kind not in ("text", "flag", "choice")}
@@ -66,7 +67,11 @@ def parse(column: str, text: str, mark: str | None = ".") -> Any:
     if kind == "flag":
         return cells.flag(text)
     kind = kind if kind in cells.UNITS else "number"
-    return cells.numbers(text, kind, mark) if is_list else cells.number(text, kind, mark)
+    return (
+        cells.numbers(text, kind, mark)
+        if is_list
+        else cells.number(text, kind, mark, kind in ("count", "ms"))
+    )
 
 
 def _task(row: dict[str, str], mark: str | None) -> tuple[Task | None, list[tuple[str, str]]]:
@@ -99,15 +104,8 @@ def _conflicts(task: Task) -> list[tuple[str, str]]:
     return faults
 
 
-def cell(value: object) -> str:
-    """A value as ``parse`` reads it back."""
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, tuple):
-        return " ".join(map(cell, value))
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return as_text(value) if isinstance(value, str) else "" if value is None else str(value)
+def _cell(value: object) -> str:
+    return as_text(value) if isinstance(value, str) else cells.unambiguous(typed(value))
 
 
 def write_tasks(tasks: Iterable[Task], path: StrPath) -> None:
@@ -122,7 +120,7 @@ def write_tasks(tasks: Iterable[Task], path: StrPath) -> None:
     try:
         with Path(path).open("x", encoding="utf-8-sig", newline="") as file:
             csv.writer(file).writerows(
-                [map(cell, columns), *([cell(row.get(name)) for name in columns] for row in rows)]
+                [map(_cell, columns), *([_cell(row.get(name)) for name in columns] for row in rows)]
             )
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Choose another name.") from None

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
@@ -109,7 +110,9 @@ def read_table(source: StrPath, known: Collection[str], required: Collection[str
     rows = []
     for number, record in enumerate(records[header.row + 1 :], header.row + 2):
         typed = [unicodedata.normalize("NFC", cell).strip() for cell in record]
-        if not _is_data(typed, header):
+        if not _is_data(typed, header) and not _is_named_total(
+            typed, itertools.islice(records, header.row + 1, number - 1)
+        ):
             continue
         if any(typed[len(header.names) :]):
             problems.append(
@@ -135,6 +138,23 @@ def _is_data(typed: list[str], header: Header) -> bool:
             cells.identifier(typed[0]) == header.names[0]
             and find_header([typed], header.names).known >= header.known
         )
+    )
+
+
+def _is_named_total(typed: list[str], above: Iterable[list[str]]) -> bool:
+    """Whether a row that starts with "Total" is data after all: none of its cells sums the column above."""
+    filled = [at for at, cell in enumerate(typed) if cell]
+    if len(filled) < 2 or not TOTAL.fullmatch(cells.folded(typed[filled[0]])):
+        return False
+    rows = [row for row in above if not any(TOTAL.fullmatch(cells.folded(cell)) for cell in row[:1])]
+    return not any(
+        math.isclose(
+            cells.amount(typed[at], mark),
+            math.fsum(filter(math.isfinite, (cells.amount(row[at], mark) for row in rows if at < len(row)))),
+            rel_tol=0.005,
+        )
+        for at in filled[1:]
+        for mark in ".,"
     )
 
 
@@ -168,7 +188,9 @@ def _workbook(path: Path, known: Collection[str]) -> tuple[Header, list[list[str
         sheets = [
             [
                 [_as_text(cell) for cell in row]
-                for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
             ]
             for name in book.sheet_names
         ]
@@ -176,8 +198,4 @@ def _workbook(path: Path, known: Collection[str]) -> tuple[Header, list[list[str
 
 
 def _as_text(cell: object) -> str:
-    """A workbook's cell as text. A fraction may gain a zero, so 1.234 is never taken for 1234."""
-    if isinstance(cell, float):
-        text = f"{cell:.15g}"
-        return text + "0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text
-    return str(cell)
+    return cells.unambiguous(f"{cell:.15g}") if isinstance(cell, float) else str(cell)
