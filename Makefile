@@ -1,14 +1,15 @@
 PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
+MONTHLY := data/monthly/tasks.csv --log data/monthly/traces --prices data/prices.csv
 
 .PHONY: run test lab lint bench notebooks lock
 
 run: .venv/.synced
 	$(BIN)/loopcalc gates data/tasks.csv
 	$(BIN)/loopcalc report data/tasks.csv --out reports/sample
-	$(BIN)/loopcalc report data/monthly/tasks.csv --log data/monthly/traces --prices data/prices.csv \
-		--month 2026-11 --out reports/2026-11
+	$(BIN)/loopcalc report $(MONTHLY) --month 2026-10 --out reports/2026-10
+	$(BIN)/loopcalc report $(MONTHLY) --month 2026-11 --out reports/2026-11 --previous reports/2026-10/report.json
 
 test: .venv/.synced
 	$(BIN)/pytest --nbval --nbval-current-env

@@ -1,6 +1,7 @@
 """Plan the cost and latency of LLM generate-evaluate-retry loops."""
 
 from loopcalc.api import (
+    audit,
     backtest,
     compare,
     forecast,
@@ -17,23 +18,29 @@ from loopcalc.model.exits import Exits
 from loopcalc.model.task import Task
 from loopcalc.readers.labels import read_labels
 from loopcalc.readers.sheet import read_tasks, write_tasks
+from loopcalc.reporting import report
+from loopcalc.workbook import init, lab
 
 __all__ = [
     "Exits",
     "InputError",
     "InputWarning",
     "Task",
+    "audit",
     "backtest",
     "compare",
     "forecast",
     "gates",
+    "init",
     "judge",
+    "lab",
     "observe",
     "plan",
     "read_labels",
     "read_log",
     "read_prices",
     "read_tasks",
+    "report",
     "sensitivity",
     "write_tasks",
 ]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import Any, overload
 
+from loopcalc.analysis import audit as _audit
 from loopcalc.analysis import backtest as _backtest
 from loopcalc.analysis import designs as _designs
 from loopcalc.analysis import forecast as _forecast
@@ -44,7 +45,7 @@ def read_prices(path: StrPath) -> Prices:
     return prices.read_prices(path)
 
 
-def _tasks(tasks: Task | Sheet) -> list[Task]:
+def as_tasks(tasks: Task | Sheet) -> list[Task]:
     return (
         [tasks]
         if isinstance(tasks, Task)
@@ -66,7 +67,7 @@ def read_cases(
     basis: Basis | None = None,
 ) -> list[Case]:
     """Each task with what the log and the labels have measured about it."""
-    rows = [task.replace(basis=basis) if basis else task for task in _tasks(tasks)]
+    rows = [task.replace(basis=basis) if basis else task for task in as_tasks(tasks)]
     prices = read_prices(prices) if isinstance(prices, str | PathLike) else prices
     return cases(rows, None if log is None else read_log(log, prices=prices), _labels(labels), prices)
 
@@ -166,6 +167,11 @@ def compare(
 ) -> Results[_designs.Design]:
     """The sheet's rows side by side as designs or, with ``risks``, each task under each risk profile."""
     return (_designs.under_each_risk if risks else _designs.compare)(read_cases(tasks, log, labels, prices))
+
+
+def audit(log: LogSource, tasks: Task | Sheet | None = None) -> Results[_audit.TaskAudit]:
+    """Is the loop misbehaving? Two of the checks need the sheet."""
+    return _audit.audit(read_log(log), None if tasks is None else as_tasks(tasks))
 
 
 def backtest(log: LogSource) -> _backtest.Backtest:

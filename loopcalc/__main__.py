@@ -1,0 +1,3 @@
+from loopcalc.cli import main
+
+main()

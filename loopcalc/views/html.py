@@ -1,0 +1,90 @@
+"""Blocks as HTML: the one place where users' text is escaped for a browser."""
+
+from collections.abc import Iterable, Iterator
+from html import escape
+from importlib.resources import files
+
+from loopcalc.views.blocks import (
+    Bar,
+    Block,
+    Bullets,
+    Cell,
+    Grid,
+    Heading,
+    Mark,
+    Picture,
+    Text,
+    Tiles,
+    is_empty,
+)
+
+STYLE = f"<style>{files(__package__).joinpath('style.css').read_text('utf-8')}</style>"
+SIGNS = {"pass": "\u2713", "fail": "\u2717", "unknown": "?"}
+# Without these classes MathJax turns "$5 and $6" into a formula.
+NO_MATHS = ("tex2jax_ignore", "mathjax_ignore")
+NARROW_COLUMNS = 3
+
+
+def _cell(cell: Cell) -> str:
+    if isinstance(cell, Mark):
+        return f'<span class="{cell.status}">{SIGNS[cell.status]}&nbsp;{escape(cell.text)}</span>'
+    if isinstance(cell, Bar):
+        scale = 100 / (cell.most or 1)
+        limit = "" if cell.limit is None else f'<b style="left:{cell.limit * scale:.0f}%"></b>'
+        bar = f'<span class="bar {cell.status}"><i style="width:{(cell.value or 0) * scale:.0f}%"></i>{limit}</span>'
+        text = _cell(Mark(cell.status, cell.text) if cell.status else cell.text)
+        return text if cell.value is None else f"<span>{text}{bar}</span>"
+    return escape(cell)
+
+
+def _grid(grid: Grid) -> str:
+    names = [escape(name.lstrip(">")) for name in grid.columns]
+    classes = [' class="figure"' * name.startswith(">") for name in grid.columns]
+    head = "".join(f"<th{kind}>{name}</th>" for name, kind in zip(names, classes, strict=True))
+    opens = [f'<td{kind} data-column="{name}">' for name, kind in zip(names, classes, strict=True)]
+    rows = [
+        "".join(f"{start}{_cell(cell)}</td>" for start, cell in zip(opens, row, strict=True))
+        for row in grid.rows
+    ]
+    total = f'<tr class="total">{rows.pop()}</tr>' if grid.total else ""
+    body = "".join(f"<tr>{row}</tr>\n" for row in rows)
+    wide = ' class="wide"' * (len(names) > NARROW_COLUMNS)
+    return f"<table{wide}><thead><tr>{head}</tr></thead><tbody>\n{body}{total}</tbody></table>"
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Heading():
+            return f"<h{block.level}>{escape(block.text)}</h{block.level}>"
+        case Text():
+            return f'<p class="{block.style}">{escape(block.text)}</p>'
+        case Bullets():
+            return f'<ul class="{block.style}">{"".join(f"<li>{escape(item)}</li>" for item in block.items)}</ul>'
+        case Tiles():
+            tile = (
+                '<div class="tile"><span class="note">{}</span> <b>{}</b> <span class="note">{}</span></div>'
+            )
+            return (
+                f'<div class="tiles">{"".join(tile.format(*map(escape, each)) for each in block.tiles)}</div>'
+            )
+        case Grid():
+            return _grid(block)
+        case Picture():
+            return f'<p class="takeaway">{escape(block.takeaway)}</p>'
+
+
+def markup(blocks: Iterable[Block]) -> str:
+    body = "\n".join(_block(block) for block in blocks if not is_empty(block))
+    return f'<div class="lc {" ".join(NO_MATHS)}">{body}</div>'
+
+
+def stretches(blocks: Iterable[Block]) -> Iterator[tuple[list[Block], Picture | None]]:
+    """Runs of blocks that are HTML, each with the picture that follows it."""
+    run: list[Block] = []
+    for block in blocks:
+        run.append(block)
+        if isinstance(block, Picture):
+            yield run, block
+            run = []
+    if run:
+        yield run, None

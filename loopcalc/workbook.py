@@ -1,0 +1,51 @@
+"""The notebooks and sample data that ship with the package, and a user's copy of them."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from loopcalc.errors import InputError
+from loopcalc.readers.table import StrPath
+
+FOLDERS = ("notebooks", "data")
+
+
+def shipped() -> Path:
+    """Inside the package when it was installed from a wheel, and beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / "shipped" if (package / "shipped").is_dir() else package.parent
+
+
+def init(folder: StrPath) -> tuple[list[Path], list[Path]]:
+    """Copy the workbook out, overwriting nothing. Gives the files copied, and those that were there."""
+    copied, kept = [], []
+    try:
+        for source in sorted(path for name in FOLDERS for path in (shipped() / name).rglob("*")):
+            inner = source.relative_to(shipped())
+            if source.is_dir() or any(part.startswith((".", "__")) for part in inner.parts):
+                continue
+            target = Path(folder, inner)
+            if target.exists() or target.is_symlink():
+                kept.append(target)
+                continue
+            target.parent.mkdir(parents=True, exist_ok=True)
+            copied.append(Path(shutil.copyfile(source, target)))
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}.") from None
+    return copied, kept
+
+
+def lab(folder: StrPath = ".", *options: str) -> int:
+    """Run JupyterLab on a workbook until it is stopped. A folder without notebooks gets a copy first."""
+    if not Path(folder, "notebooks").is_dir():
+        init(folder)
+    offline = [
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+    ]
+    opening = ["--LabApp.default_url=/lab/tree/notebooks/1-gates.ipynb"] * Path(
+        folder, "notebooks/1-gates.ipynb"
+    ).exists()
+    return subprocess.call([sys.executable, "-m", "jupyterlab", *offline, *opening, *options], cwd=folder)
