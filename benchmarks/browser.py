@@ -36,9 +36,7 @@ def lab(folder):
     settings.mkdir(parents=True, exist_ok=True)
     (settings / "tracker.jupyterlab-settings").write_text('{"windowingMode": "none"}')
     (settings.parent / "apputils-extension").mkdir(exist_ok=True)
-    (settings.parent / "apputils-extension" / "notification.jupyterlab-settings").write_text(
-        '{"fetchNews": "false"}'
-    )
+    (settings.parent / "apputils-extension" / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     places = {
         "JUPYTER_RUNTIME_DIR": "runtime",
         "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
@@ -47,9 +45,7 @@ def lab(folder):
     options = ["--no-browser", "--ip=127.0.0.1", "--allow-root", "--expose-app-in-browser"]
     server = subprocess.Popen(
         [sys.executable, "-m", "loopcalc", "lab", str(folder), *options],
-        env=os.environ
-        | {"JUPYTER_TOKEN": token}
-        | {name: str(home / place) for name, place in places.items()},
+        env=os.environ | {"JUPYTER_TOKEN": token} | {name: str(home / place) for name, place in places.items()},
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )

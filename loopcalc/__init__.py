@@ -16,12 +16,14 @@ from loopcalc.api import (
 from loopcalc.errors import InputError, InputWarning
 from loopcalc.model.exits import Exits
 from loopcalc.model.task import Task
+from loopcalc.pilot import Call, pilot
 from loopcalc.readers.labels import read_labels
 from loopcalc.readers.sheet import read_tasks, write_tasks
 from loopcalc.reporting import report
 from loopcalc.workbook import init, lab
 
 __all__ = [
+    "Call",
     "Exits",
     "InputError",
     "InputWarning",
@@ -35,6 +37,7 @@ __all__ = [
     "judge",
     "lab",
     "observe",
+    "pilot",
     "plan",
     "read_labels",
     "read_log",

@@ -114,9 +114,7 @@ def sensitivity(
     as_json: Json = False,
 ) -> None:
     """Which inputs move the bill and the wait, and where does each flip the verdict?"""
-    _answer(
-        api.sensitivity(tasks, _log(log, mapping, prices), labels=labels, prices=prices, basis=basis), as_json
-    )
+    _answer(api.sensitivity(tasks, _log(log, mapping, prices), labels=labels, prices=prices, basis=basis), as_json)
 
 
 @app.command()
@@ -125,9 +123,7 @@ def plan(
     budget: Annotated[
         float | None, Option(metavar="USD", help="One monthly budget, in place of the tasks' own.")
     ] = None,
-    max_attempts: Annotated[
-        int | None, Option(min=1, help="Search caps up to this, not up to the sheet's.")
-    ] = None,
+    max_attempts: Annotated[int | None, Option(min=1, help="Search caps up to this, not up to the sheet's.")] = None,
     save: Annotated[Path | None, Option(help="Save the plan as a new task sheet (CSV).")] = None,
     log: Log = None,
     labels: Labels = None,
@@ -154,9 +150,7 @@ def plan(
 @app.command()
 def compare(
     tasks: Tasks,
-    risks: Annotated[
-        bool, Option("--risks", help="Compare each task under the three risk profiles.")
-    ] = False,
+    risks: Annotated[bool, Option("--risks", help="Compare each task under the three risk profiles.")] = False,
     log: Log = None,
     labels: Labels = None,
     prices: Prices = None,
@@ -164,9 +158,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Which design confirms the most items, and at what cost? Each row is a design."""
-    _answer(
-        api.compare(tasks, _log(log, mapping, prices), labels=labels, prices=prices, risks=risks), as_json
-    )
+    _answer(api.compare(tasks, _log(log, mapping, prices), labels=labels, prices=prices, risks=risks), as_json)
 
 
 @app.command()
@@ -191,13 +183,9 @@ def backtest(logs: Logs, prices: Prices = None, mapping: Mapping = None, as_json
 def report(
     tasks: Tasks,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write into.", show_default=False)],
-    month: Annotated[
-        str | None, Option(metavar="YYYY-MM", help="Set this month of the log against the plan.")
-    ] = None,
+    month: Annotated[str | None, Option(metavar="YYYY-MM", help="Set this month of the log against the plan.")] = None,
     timezone: Annotated[str, Option(help="The zone in which months are cut.")] = "UTC",
-    previous: Annotated[
-        Path | None, Option(help="Last month's report.json, to see whether its range held.")
-    ] = None,
+    previous: Annotated[Path | None, Option(help="Last month's report.json, to see whether its range held.")] = None,
     invoice: Annotated[
         float | None, Option(metavar="USD", help="The invoice's total, to check the log against.")
     ] = None,

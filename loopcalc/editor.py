@@ -101,17 +101,17 @@ class Editor(Sliders):
         models = self.cases[0].pricing.prices.models if self.cases else list
         self.controls = {
             column: Control(
-                column, partial(self._slid, column), partial(self._typed, column), _choices(column),
-                slides=COLUMNS[column] not in ("text", "flag", "choice"), suggestions=models() if column.endswith("_model") else (),
+                column,
+                partial(self._slid, column),
+                partial(self._typed, column),
+                _choices(column),
+                slides=COLUMNS[column] not in ("text", "flag", "choice"),
+                suggestions=models() if column.endswith("_model") else (),
             )
             for column in (*columns, *more)
-        }  # fmt: skip
+        }
         folded = (
-            [
-                ipw.Accordion(
-                    [ipw.VBox([self.controls[column].widget for column in more])], titles=["More inputs"]
-                )
-            ]
+            [ipw.Accordion([ipw.VBox([self.controls[column].widget for column in more])], titles=["More inputs"])]
             if more
             else []
         )
@@ -176,9 +176,7 @@ class Editor(Sliders):
         task = self.cases[self.at].task
         if value is not None and COLUMNS[column] == "share list":
             # The later rates keep the sheet's proportion to the first.
-            base = next(
-                (each for each in (self.sheet[self.at].task, task) if (getattr(each, column) or [0])[0]), None
-            )
+            base = next((each for each in (self.sheet[self.at].task, task) if (getattr(each, column) or [0])[0]), None)
             self.set(**(moved(base, column, value) if base else {column: (value,)}))
         else:
             self.set(**{column: value})
@@ -211,9 +209,7 @@ class Editor(Sliders):
         except InputError as error:
             self.screen.show([Text(str(error), "alert")])
         for column, control in self.controls.items():
-            control.show(
-                getattr(task, column), partial(_positions, task, column), column not in self._fixed, fresh
-            )
+            control.show(getattr(task, column), partial(_positions, task, column), column not in self._fixed, fresh)
         changes = [
             f"{now.task.task}: {column} {typed(getattr(was.task, column)) or 'not given'} \u2192 {typed(getattr(now.task, column)) or 'not given'}"
             for was, now in zip(self.sheet, self.cases, strict=True)

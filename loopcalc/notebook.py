@@ -53,10 +53,7 @@ def parameters(namespace: dict[str, Any]) -> dict[str, Any]:
             unknown = [name for name in _assigned([cell]) if name not in declared]
             if unknown:
                 raise InputError(
-                    *(
-                        f"The notebook has no parameter named {name}.{did_you_mean(name, declared)}"
-                        for name in unknown
-                    )
+                    *(f"The notebook has no parameter named {name}.{did_you_mean(name, declared)}" for name in unknown)
                 )
     given = {name: namespace[name] for name in PARAMETERS if namespace.get(name) not in (None, "")}
     return {name: _located(value) if name in FILE_PARAMETERS else value for name, value in given.items()}

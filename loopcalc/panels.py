@@ -17,9 +17,9 @@ from loopcalc.analysis.region import region
 from loopcalc.editor import SLIDER_RUNS, Editor, Saver, View
 from loopcalc.errors import InputError
 from loopcalc.model.case import Case
-from loopcalc.model.task import Task
+from loopcalc.model.task import COLUMNS, Task
 from loopcalc.readers import cells
-from loopcalc.views.blocks import Block, Bullets, Text
+from loopcalc.views.blocks import Block, Bullets, Text, grid
 from loopcalc.views.pages import choices, outlook, verdicts
 from loopcalc.views.widgets import Below, Control, Screen, Sliders, box, stops
 
@@ -28,9 +28,10 @@ LIMITS = ("tolerated_latency_ms", "monthly_budget_usd", "monthly_volume", "max_a
 P95S, P50S = (("generation_p95_ms", "evaluation_p95_ms"), ("generation_p50_ms", "evaluation_p50_ms"))
 COSTS = ("generation_cost_usd", "evaluation_cost_usd")
 TOKENS = (
-    "generation_model", "generation_input_tokens", "generation_output_tokens", "context_growth_tokens", "cached_share",
-    "evaluation_model", "evaluation_input_tokens", "evaluation_output_tokens",
-)  # fmt: skip
+    *(column for column in COLUMNS if column.endswith(("ion_model", "put_tokens"))),
+    "context_growth_tokens",
+    "cached_share",
+)
 CLOCK = ("time_budget_ms", "time_budget_mode")
 
 
@@ -45,16 +46,10 @@ def _panel(view: View, columns: Sequence[str], more: Sequence[str] = ()) -> Call
     ) -> Editor:
         """``start`` names the task to open on. Without a sheet, the log's tasks are shown."""
         read = None if log is None else api.read_log(log, prices=prices)
-        rows = (
-            [Task(task=name) for name in (read.tasks if read else ())]
-            if tasks is None
-            else api.as_tasks(tasks)
-        )
+        rows = [Task(task=name) for name in (read.tasks if read else ())] if tasks is None else api.as_tasks(tasks)
         if not rows:
             raise InputError("There is nothing to show: give a task sheet, or a log that holds a loop.")
-        return Editor(
-            rows, lambda each: api.read_cases(each, read, labels, prices), view, columns, more, start
-        )
+        return Editor(rows, lambda each: api.read_cases(each, read, labels, prices), view, columns, more, start)
 
     return panel
 
@@ -99,7 +94,7 @@ def _rescues(cases: Sequence[Case], at: int, sheet: Case) -> Iterator[Block | Be
     yield verdicts.region(region(cases[at], sheet.task.monthly_volume))
     (before, ways), after = _on_sheet(sheet), Estimate.of(cases[at])
     yield from verdicts.explanation(gating.gates(after))
-    yield Below([choices.rescues([rescuing.compared("the sliders", {}, before, after), *ways])])
+    yield Below([grid([rescuing.compared("the sliders", {}, before, after), *ways], choices.RESCUES)])
 
 
 @lru_cache(maxsize=4 * ROWS_SHOWN)
@@ -145,9 +140,21 @@ sensitivity = _panel(
 policy = _panel(_policy, (*LIMITS, "worth_usd", "person_cost_usd", "wrong_cost_usd", "pass_rates", "basis"))
 rescues = _panel(
     _rescues,
-    ("max_attempts", "time_budget_ms", "admit_share", "admitted_pass_rates", "bypass_cost_usd", "precheck_share", "cache_hit_share",
-     "evaluate", "price_factor", "swap_model", "batch", "hand_over_at_budget"),
-)  # fmt: skip
+    (
+        "max_attempts",
+        "time_budget_ms",
+        "admit_share",
+        "admitted_pass_rates",
+        "bypass_cost_usd",
+        "precheck_share",
+        "cache_hit_share",
+        "evaluate",
+        "price_factor",
+        "swap_model",
+        "batch",
+        "hand_over_at_budget",
+    ),
+)
 compare = _panel(
     _compare,
     (
@@ -198,13 +205,9 @@ class Budget(Sliders):
             "budget": Control("budget", self._slid, self._typed),
             "basis": Control("basis", self._slid, self._chose, ["ceiling", "p95", "expected"], slides=False),
         }
-        self.saver = Saver(
-            "my-plan.csv", lambda: plan.plan(self._on_basis(), self.budget, with_rescues=False).sheet
-        )
+        self.saver = Saver("my-plan.csv", lambda: plan.plan(self._on_basis(), self.budget, with_rescues=False).sheet)
         self.arrange(
-            box(
-                [*(control.widget for control in self.controls.values()), self.saver.name, self.saver.button]
-            ),
+            box([*(control.widget for control in self.controls.values()), self.saver.name, self.saver.button]),
             self.saver.message,
             ipw.HBox([self.screen.widget]),
         )
@@ -227,16 +230,14 @@ class Budget(Sliders):
         self.budget = budget
         try:
             if self.basis not in self._markets:
-                self._markets[self.basis] = plan.market(
-                    [case.thinned(SLIDER_RUNS) for case in self._on_basis()]
-                )
+                self._markets[self.basis] = plan.market([case.thinned(SLIDER_RUNS) for case in self._on_basis()])
             shared = self._markets[self.basis].share(budget)
             left_out = words.some(len(self._cases) - len(shared.grants), "task")
             self.screen.show(
                 [
                     *choices.budget(shared),
-                    choices.grants(shared.grants[:ROWS_SHOWN]),
-                    Text(f"{left_out} get nothing.", "note"),
+                    grid(shared.grants[:ROWS_SHOWN], choices.GRANTS),
+                    Text(f"Without money: {left_out}.", "note"),
                 ]
             )
         except InputError as error:

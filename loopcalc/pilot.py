@@ -156,9 +156,7 @@ def _named(items: Iterable[Any], key: Callable[[Any], object] | None) -> list[tu
     table: Any = items
     for item in table.to_dict("records") if hasattr(table, "iterrows") else items:
         if not (name := " ".join(str(key(item)).split()) if key else fingerprint(item)):
-            raise InputError(
-                f"Item {len(named) + 1} has nothing to know it by. Pass a key that gives its id."
-            )
+            raise InputError(f"Item {len(named) + 1} has nothing to know it by. Pass a key that gives its id.")
         seen[name] += 1
         named.append((f"{name}#{seen[name]}", name, item))
     return named
@@ -273,9 +271,7 @@ class _Loop:
             value = function(*args)
         except Exception as error:
             self.last_error = repr(error)
-            self._record(
-                Row.timed(started, perf_counter() - began, **ids, error=type(error).__name__, passed=False)
-            )
+            self._record(Row.timed(started, perf_counter() - began, **ids, error=type(error).__name__, passed=False))
             return None
         row = Row.timed(started, perf_counter() - began, **ids)
         try:

@@ -131,9 +131,7 @@ class Budget:
                 else "Return a Call with cost_usd, or the model and both token counts, and start a new log."
             )
             raise InputError(f"max_cost_usd cannot be kept: a {row.stage} call has no known cost. {fix}")
-        return (
-            self.spent_usd < self._limit_usd and tidy(self.spent_usd + self._dearest_usd) <= self._limit_usd
-        )
+        return self.spent_usd < self._limit_usd and tidy(self.spent_usd + self._dearest_usd) <= self._limit_usd
 
 
 class LogFile:

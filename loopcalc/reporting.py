@@ -39,9 +39,7 @@ def _previous(path: StrPath, period: Period) -> Previous:
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{Path(path).name}: this is not the report.json of a monthly report.") from None
     if month != period.shifted(-1).name:
-        raise InputError(
-            f"{Path(path).name} is the report for {month}. Give the one for {period.shifted(-1).name}."
-        )
+        raise InputError(f"{Path(path).name} is the report for {month}. Give the one for {period.shifted(-1).name}.")
     return found
 
 
@@ -76,21 +74,15 @@ def contents(
     read = None if log is None else api.read_log(log, mapping=mapping, prices=rates)
     body: Statement | Prospect
     if period and read:
-        body = statement(
-            sheet, Ledger(read, period), _previous(previous, period) if previous else None, invoice
-        )
+        body = statement(sheet, Ledger(read, period), _previous(previous, period) if previous else None, invoice)
     else:
         body = Prospect.of(api.read_cases([case.task for case in sheet], read, labels, rates))
-    named = [
-        Path(each) for each in (tasks, labels, prices, mapping, previous) if isinstance(each, str | PathLike)
-    ]
+    named = [Path(each) for each in (tasks, labels, prices, mapping, previous) if isinstance(each, str | PathLike)]
     inputs = (
         *(_fingerprint(path) for path in named if path.is_file()),
         *sorted(map(_fingerprint, read.files if read else ())),
     )
-    return Report(
-        body, read, inputs, {"loopcalc": version("loopcalc"), "prices": (rates or Prices()).version}
-    )
+    return Report(body, read, inputs, {"loopcalc": version("loopcalc"), "prices": (rates or Prices()).version})
 
 
 def save_tables(found: Report, out: StrPath | None) -> None:
@@ -125,11 +117,7 @@ def _executed(notebook: Path, parameters: dict[str, Any]) -> Any:
             extra_arguments=["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.hist_file=:memory:"],
         )  # fmt: skip
     except papermill.PapermillExecutionError as error:
-        where = (
-            ""
-            if error.ename == "InputError"
-            else f"{notebook.name}, cell {error.exec_count}: {error.ename}: "
-        )
+        where = "" if error.ename == "InputError" else f"{notebook.name}, cell {error.exec_count}: {error.ename}: "
         raise InputError(where + error.evalue) from None
     except ValueError as error:
         raise InputError(f"{notebook.name}: this cannot be run as a notebook ({str(error)[:80]}).") from None
@@ -141,11 +129,7 @@ def _without_the_machine(notebook: Any, parameters: dict[str, Any]) -> None:
     def name(value: Any) -> Any:
         return [name(each) for each in value] if isinstance(value, list) else Path(value).name
 
-    shown = {
-        key: name(value) if key in FILE_PARAMETERS else value
-        for key, value in parameters.items()
-        if key != "out"
-    }
+    shown = {key: name(value) if key in FILE_PARAMETERS else value for key, value in parameters.items() if key != "out"}
     notebook.metadata.pop("papermill", None)
     notebook.metadata[WRITTEN] = True
     for number, cell in enumerate(notebook.cells):
@@ -160,9 +144,9 @@ def _html(notebook: Any, title: str) -> str:
     from nbconvert import HTMLExporter
 
     template = files("loopcalc.views").joinpath("report.html.j2").read_text("utf-8")
-    page, _ = HTMLExporter(
-        raw_template=template, template_name="base", exclude_anchor_links=True
-    ).from_notebook_node(notebook, {"style": STYLE, "title": title})
+    page, _ = HTMLExporter(raw_template=template, template_name="base", exclude_anchor_links=True).from_notebook_node(
+        notebook, {"style": STYLE, "title": title}
+    )
     return str(page)
 
 
@@ -185,15 +169,9 @@ def report(
         if not isinstance(value, str | PathLike):
             raise InputError("A report is made from files, so that it can name and fingerprint them.")
         # Absolute, so that the notebook never looks for it one folder up. A shipped mapping is a bare name.
-        return (
-            str(value)
-            if value is options.get("mapping") and not Path(value).suffix
-            else str(Path(value).absolute())
-        )
+        return str(value) if value is options.get("mapping") and not Path(value).suffix else str(Path(value).absolute())
 
-    given = {
-        key: value for key, value in {"tasks": tasks, "log": log, **options}.items() if value is not None
-    }
+    given = {key: value for key, value in {"tasks": tasks, "log": log, **options}.items() if value is not None}
     parameters = {key: located(value) if key in FILE_PARAMETERS else value for key, value in given.items()}
     folder, source = (
         Path(out),
@@ -212,9 +190,7 @@ def report(
             found: dict[str, Any] = json.loads(Path(draft, "report.json").read_bytes())
             _without_the_machine(executed, parameters)
             nbformat.write(executed, Path(draft, "report.ipynb"))
-            Path(draft, "report.html").write_text(
-                _html(executed, f"LLM loops: {found.get('month', 'plan')}"), "utf-8"
-            )
+            Path(draft, "report.html").write_text(_html(executed, f"LLM loops: {found.get('month', 'plan')}"), "utf-8")
             folder.mkdir(parents=True, exist_ok=True)
             written = [path.replace(folder / path.name) for path in list(Path(draft).iterdir())]
             for stale in {folder / f"report-{name}.csv" for name in TABLES}.difference(written):

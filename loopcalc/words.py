@@ -7,11 +7,11 @@ UNKNOWN = "unknown"
 
 
 def usd(value: float | None) -> str:
-    """Cents from a dollar up, and three significant figures below it."""
+    """Cents from ten cents up, and three significant figures below that."""
     if value is None:
         return UNKNOWN
     size = abs(value)
-    places = 2 if size >= 1 or size < 1e-9 else 2 - math.floor(math.log10(size))
+    places = 2 if size >= 0.1 or size < 1e-9 else 2 - math.floor(math.log10(size))
     whole, _, fraction = f"{size:,.{places}f}".partition(".")
     return f"{'-' if value <= -1e-9 else ''}${whole}.{fraction.rstrip('0').ljust(2, '0')}"
 
@@ -50,7 +50,7 @@ def points(value: float | None) -> str:
 
 
 def count(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:,.0f}"
+    return UNKNOWN if value is None else f"{round(value):,}"
 
 
 def number(value: float | None) -> str:
@@ -63,6 +63,9 @@ def some(amount: float, noun: str) -> str:
     return f"{amount:,.0f} {noun}{'' if round(amount) == 1 else 's'}"
 
 
-def listed(items: Iterable[str]) -> str:
-    *others, last = list(items) or [""]
-    return f"{', '.join(others)} and {last}" if others else last
+def listed(items: Iterable[str], most: int | None = None) -> str:
+    """``a, b and c``; past ``most`` items, ``a, b and 7 more``."""
+    names = list(items) or [""]
+    if most and len(names) > most:
+        names[most:] = [f"{len(names) - most:,} more"]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]

@@ -40,9 +40,7 @@ def bare(name="base", **fields):
 
 
 def command(*args, cwd=None):
-    return subprocess.run(
-        [sys.executable, "-m", "loopcalc", *map(str, args)], capture_output=True, text=True, cwd=cwd
-    )
+    return subprocess.run([sys.executable, "-m", "loopcalc", *map(str, args)], capture_output=True, text=True, cwd=cwd)
 
 
 def answer(*args):
@@ -82,9 +80,7 @@ def simulate(task, runs, seed=0):
         attempts[live] += 1
         for stage in ("generation", "evaluation"):
             cost[live] += getattr(task, f"{stage}_cost_usd")
-            wait[live] += draw(
-                rng, getattr(task, f"{stage}_p50_ms"), getattr(task, f"{stage}_p95_ms"), len(live)
-            )
+            wait[live] += draw(rng, getattr(task, f"{stage}_p50_ms"), getattr(task, f"{stage}_p95_ms"), len(live))
             if interrupts:
                 stop(wait[live] > clock, "time_budget")
         stop(rng.random(len(live)) < task.pass_rates[attempt - 1], "quality")

@@ -25,9 +25,7 @@ def simulated(task, items):
         for attempt, rate in enumerate(task.pass_rates[: task.max_attempts]):
             for turn in range(min(max(round(drawn("turns", "")), 1), task.max_turns)):
                 context = (
-                    task.generation_input_tokens
-                    + attempt * task.context_growth_tokens
-                    + turn * task.turn_growth_tokens
+                    task.generation_input_tokens + attempt * task.context_growth_tokens + turn * task.turn_growth_tokens
                 )
                 cost += (context * (2 - 1.8 * task.cached_share) + task.generation_output_tokens * 10) / 1e6
                 yield world.timeout(drawn("turn") + drawn("tool"))

@@ -139,9 +139,7 @@ def flagged(findings):
 
 def test_a_healthy_log_is_clean_on_every_check(audited):
     found = audited(healthy())
-    assert [(kind, each.count, each.cost_usd) for (_, kind), each in found.items()] == [
-        (kind, 0, 0) for kind in KINDS
-    ]
+    assert [(kind, each.count, each.cost_usd) for (_, kind), each in found.items()] == [(kind, 0, 0) for kind in KINDS]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -43,9 +43,7 @@ def hostile(tmp_path_factory):
 
 
 def test_json_is_what_python_gives():
-    assert (
-        answer("forecast", SAMPLE)["tasks"][3] == loopcalc.forecast(loopcalc.read_tasks(SAMPLE)[3]).to_dict()
-    )
+    assert answer("forecast", SAMPLE)["tasks"][3] == loopcalc.forecast(loopcalc.read_tasks(SAMPLE)[3]).to_dict()
 
 
 def test_exit_statuses(tmp_path):
@@ -88,9 +86,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(hostile, tmp_path)
     assert set(re.findall(r'src="(.{5})', page)) == {"data:"}
     assert "\n'=cmd" in (tmp_path / "report-tasks.csv").read_text()
     entries = json.loads((tmp_path / "report.json").read_text())["tasks"]
-    assert [(entry["task"], entry["own_columns"]["owner"]) for entry in entries] == [
-        (name, name) for name in HOSTILE
-    ]
+    assert [(entry["task"], entry["own_columns"]["owner"]) for entry in entries] == [(name, name) for name in HOSTILE]
 
 
 def test_a_monthly_report_repeats_holds_no_paths_and_survives_a_failure(tmp_path):
@@ -114,12 +110,7 @@ def test_a_users_own_notebook_runs_and_is_never_overwritten(tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / "report.ipynb", 4)
     notebook.cells[4:] = [nbformat.v4.new_markdown_cell("Sent by **finance operations**")]
     nbformat.write(notebook, tmp_path / "report.ipynb")
-    assert (
-        command(
-            "report", SAMPLE, "--notebook", tmp_path / "report.ipynb", "--out", tmp_path / "out"
-        ).returncode
-        == 0
-    )
+    assert command("report", SAMPLE, "--notebook", tmp_path / "report.ipynb", "--out", tmp_path / "out").returncode == 0
     page = (tmp_path / "out" / "report.html").read_text()
     assert "<strong>finance operations</strong>" in page and "Can this be trusted" not in page
     assert "would be lost" in command("report", SAMPLE, "--out", tmp_path).stderr
@@ -148,9 +139,7 @@ def test_plain_papermill(tmp_path):
 def test_reports_on_the_real_logs(shared, name):
     log = loopcalc.read_log(shared / "logs" / f"{name}.csv")
     found = reporting.contents([bare(task, max_attempts=5, monthly_volume=1000) for task in log.tasks], log)
-    assert [entry["runs"] for entry in found.to_dict()["tasks"]] == [
-        each.runs for each in loopcalc.observe(log).tasks
-    ]
+    assert [entry["runs"] for entry in found.to_dict()["tasks"]] == [each.runs for each in loopcalc.observe(log).tasks]
     page = markup(block for part in SECTIONS for block in section(found, part))
     assert not re.search(r"\b(nan|None|inf)\b", page)
 

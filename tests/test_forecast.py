@@ -98,9 +98,7 @@ def test_fully_shared_slowness_makes_quantiles_add():
     assert forecast(task).latency_ms.p95 == pytest.approx(3 * (1400 + 450), rel=0.001)
 
 
-FIXED = BASE.replace(
-    generation_p50_ms=1000, generation_p95_ms=1000, evaluation_p50_ms=500, evaluation_p95_ms=500
-)
+FIXED = BASE.replace(generation_p50_ms=1000, generation_p95_ms=1000, evaluation_p50_ms=500, evaluation_p95_ms=500)
 
 
 @pytest.mark.parametrize(
@@ -117,9 +115,7 @@ FIXED = BASE.replace(
 )
 def test_clock_edges(clock, mode, wait, cost, passed):
     found = forecast(FIXED.replace(time_budget_ms=clock, time_budget_mode=mode))
-    assert (found.latency_ms.p99, found.cost_per_run_usd, found.pass_rate) == pytest.approx(
-        (wait, cost, passed)
-    )
+    assert (found.latency_ms.p99, found.cost_per_run_usd, found.pass_rate) == pytest.approx((wait, cost, passed))
     assert found.exits["time_budget"] == pytest.approx(1 - passed)
 
 
@@ -137,9 +133,7 @@ def test_extremes_give_sensible_answers():
 
 def test_unknown_is_never_zero():
     nothing = forecast(Task(task="empty")).to_dict()
-    assert {nothing[key] for key in ("mean_attempts", "pass_rate", "correct_rate", "cost_per_run_usd")} == {
-        None
-    }
+    assert {nothing[key] for key in ("mean_attempts", "pass_rate", "correct_rate", "cost_per_run_usd")} == {None}
     assert set(nothing["latency_ms"].values()) == set(nothing["monthly_cost_usd"].values()) == {None}
     no_times = forecast(BASE.replace(generation_p50_ms=None))
     assert no_times.latency_ms.p95 is None

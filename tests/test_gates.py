@@ -31,9 +31,7 @@ def test_a_value_at_its_limit_passes():
     )
     assert 1000 * 3 * (0.1 + 0.2) > 900
     assert gates(task).verdict == "candidate"
-    just_over = task.replace(
-        monthly_budget_usd=899.999999, tolerated_latency_ms=5549.99, evaluator_agreement=0.7999
-    )
+    just_over = task.replace(monthly_budget_usd=899.999999, tolerated_latency_ms=5549.99, evaluator_agreement=0.7999)
     assert gates(just_over).failed_gates == ("evaluability", "latency", "cost")
 
 
@@ -89,9 +87,7 @@ def test_a_clock_bounds_the_wait_unless_it_is_shorter_than_an_attempt(clock, mod
 
 
 def test_a_short_clock_cannot_clear_the_gate_on_measured_runs_either():
-    task = BASE.replace(
-        time_budget_ms=500, tolerated_latency_ms=600, passed_on_attempt=(60, 16, 6), never_passed=18
-    )
+    task = BASE.replace(time_budget_ms=500, tolerated_latency_ms=600, passed_on_attempt=(60, 16, 6), never_passed=18)
     assert gates(task).failed_gates == ("latency",)
 
 
@@ -109,9 +105,7 @@ def test_the_ceiling_sums_each_attempts_own_cost():
         *[[{"passed": 1, "cost_usd": 0.001}]] * 9,
         [{"passed": 0, "cost_usd": 0.001}, {"passed": 1, "cost_usd": 0.05}],
     )
-    assert gates(
-        BASE.replace(max_attempts=2, evaluation_cost_usd=None), log
-    ).max_monthly_cost_usd == pytest.approx(51)
+    assert gates(BASE.replace(max_attempts=2, evaluation_cost_usd=None), log).max_monthly_cost_usd == pytest.approx(51)
 
 
 def test_bypassed_items_count_towards_the_budget():

@@ -10,9 +10,7 @@ from loopcalc import InputError, forecast, gates, judge
 @pytest.fixture
 def labels(tmp_path):
     def written(good_passed, bad_passed, good_failed, bad_failed):
-        pairs = (
-            [(1, 1)] * good_passed + [(1, 0)] * bad_passed + [(0, 1)] * good_failed + [(0, 0)] * bad_failed
-        )
+        pairs = [(1, 1)] * good_passed + [(1, 0)] * bad_passed + [(0, 1)] * good_failed + [(0, 0)] * bad_failed
         return write_csv(tmp_path / "labels.csv", [{"judge_pass": j, "human_pass": h} for j, h in pairs])
 
     return written
@@ -26,9 +24,7 @@ def test_figures_against_the_two_by_two_table(labels):
     interval = found.intervals["false_pass_rate"]
     assert (interval.p05, interval.p95) == pytest.approx(stats.binomtest(16, 80).proportion_ci(0.9, "wilson"))
     error = np.sqrt(0.86 * 0.14 / 200) / (1 - chance)
-    assert found.intervals["kappa"].p95 - found.intervals["kappa"].p05 == pytest.approx(
-        2 * 1.645 * error, rel=0.1
-    )
+    assert found.intervals["kappa"].p95 - found.intervals["kappa"].p05 == pytest.approx(2 * 1.645 * error, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -51,12 +47,8 @@ def test_labels_feed_the_gate(labels, counts, status, words):
 def test_the_labels_asked_for_settle_the_gate(labels):
     more = int(gates(BASE, labels=labels(9, 1, 2, 8)).gates[1].undecided.split()[1])
     times = (20 + more) / 20
-    assert (
-        gates(BASE, labels=labels(*(n * int(np.ceil(times)) for n in (9, 1, 2, 8)))).gates[1].status == "pass"
-    )
-    assert (
-        gates(BASE, labels=labels(*(n * int(times - 1) for n in (9, 1, 2, 8)))).gates[1].status == "unknown"
-    )
+    assert gates(BASE, labels=labels(*(n * int(np.ceil(times)) for n in (9, 1, 2, 8)))).gates[1].status == "pass"
+    assert gates(BASE, labels=labels(*(n * int(times - 1) for n in (9, 1, 2, 8)))).gates[1].status == "unknown"
 
 
 def test_labels_on_passed_answers_alone_give_what_they_can(labels):
@@ -65,10 +57,7 @@ def test_labels_on_passed_answers_alone_give_what_they_can(labels):
     assert (found.false_pass_rate, found.false_fail_rate, found.right_share_of_passed) == (None, None, 0.9)
     assert "only passed answers were labelled" in found.notes[0]
     assert forecast(BASE, labels=path).correct_rate == pytest.approx(0.82 * 0.9)
-    assert (
-        gates(BASE.replace(evaluator_agreement=None), log_of([0, 1], [1]), labels=path).gates[1].status
-        == "unknown"
-    )
+    assert gates(BASE.replace(evaluator_agreement=None), log_of([0, 1], [1]), labels=path).gates[1].status == "unknown"
 
 
 def test_several_evaluators(tmp_path):
@@ -116,9 +105,9 @@ def test_a_late_rate_below_the_false_pass_rate_gives_bounds():
 
 def test_logged_truth_comes_before_error_rates():
     log = log_of(*[[{"passed": 1, "correct": k < 6}] for k in range(20)])
-    assert forecast(
-        bare(max_attempts=1, false_pass_rate=0.01, false_fail_rate=0.1), log
-    ).correct_rate == pytest.approx(0.3)
+    assert forecast(bare(max_attempts=1, false_pass_rate=0.01, false_fail_rate=0.1), log).correct_rate == pytest.approx(
+        0.3
+    )
 
 
 def test_the_published_agreement(shared):

@@ -17,9 +17,7 @@ PLAN = bare(
 PLANNED = 120 * (0.010 + 0.5 * 0.012)
 
 
-def month_log(
-    runs=120, retries=2, size=1, model="example-medium", cached=0, days=30, start="2026-11-01", task="t"
-):
+def month_log(runs=120, retries=2, size=1, model="example-medium", cached=0, days=30, start="2026-11-01", task="t"):
     """One run in every ``retries`` takes a second attempt."""
     rows = [
         {
@@ -81,9 +79,7 @@ def test_the_parts_sum_to_the_difference_with_everything_changed():
         ],
     )
     for each in (found[0], found[2], found.total):
-        assert sum(each.variance_usd.values()) == pytest.approx(
-            each.actual_cost_usd - each.planned_cost_usd, abs=1e-9
-        )
+        assert sum(each.variance_usd.values()) == pytest.approx(each.actual_cost_usd - each.planned_cost_usd, abs=1e-9)
         assert each.variance_usd["unexplained"] == pytest.approx(0, abs=1e-8)
     assert (found[1].planned_cost_usd, found[1].variance_usd) == (None, None)
     assert causes(found[2]) == pytest.approx({"volume": -PLANNED})
@@ -107,14 +103,10 @@ def test_a_weekend_at_the_start_is_not_a_part_month():
     assert not month(log[log["started_at"].dt.day_of_week < 5]).part_month
 
 
-@pytest.mark.parametrize(
-    ("zone", "october"), [("UTC", 1 + 2), ("Asia/Tokyo", 1), ("America/New_York", 1 + 2 + 4)]
-)
+@pytest.mark.parametrize(("zone", "october"), [("UTC", 1 + 2), ("Asia/Tokyo", 1), ("America/New_York", 1 + 2 + 4)])
 def test_each_call_lands_in_exactly_one_month(zone, october):
     times = ["2026-10-31T14:59:59Z", "2026-10-31T23:59:59Z", "2026-11-01T00:00:00Z", "2026-11-01T04:00:00Z"]
-    log = log_of(
-        [{"started_at": time, "cost_usd": 2**k, "passed": 0} for k, time in enumerate(times)], task="t"
-    )
+    log = log_of([{"started_at": time, "cost_usd": 2**k, "passed": 0} for k, time in enumerate(times)], task="t")
     spent = [month(log, month=name, timezone=zone).total.actual_cost_usd for name in ("2026-10", "2026-11")]
     assert spent == [october, 15 - october]
 
@@ -158,9 +150,7 @@ def test_steady_tasks_seldom_raise_an_alarm_and_a_real_change_does():
         return [log.attempts(task) for task in log.tasks]
 
     before, steady, worse = attempts(1, [0.7, 0.4]), attempts(2, [0.7, 0.4]), attempts(3, [0.3, 0.1])
-    assert (
-        sum(bool(drift(old, new, 30)) for old, new in zip(before, steady, strict=True)) <= 1
-    )  # in ten reports
+    assert sum(bool(drift(old, new, 30)) for old, new in zip(before, steady, strict=True)) <= 1  # in ten reports
     assert np.mean([bool(drift(old, new, 30)) for old, new in zip(before, worse, strict=True)]) > 0.95
 
 

@@ -68,9 +68,7 @@ def test_load_change_and_save(tmp_path, monkeypatch):
     panel.saver.button.click()
     saved = loopcalc.read_tasks("my-tasks.csv")
     assert saved == [
-        Task(
-            task="<b>$5 and $6</b>", max_attempts=4, generation_cost_usd=0.02, own_columns=(("owner", "ops"),)
-        )
+        Task(task="<b>$5 and $6</b>", max_attempts=4, generation_cost_usd=0.02, own_columns=(("owner", "ops"),))
     ]
     slide(panel, "max_attempts", 5)
     panel.saver.button.click()
@@ -87,9 +85,7 @@ def test_a_p95_pushes_its_p50_along():
 def test_swapping_the_model_moves_the_bill_and_names_the_price():
     panel = panels.gates(SAMPLE, prices=ROOT / "data" / "prices.csv", start="nightly summaries")
     panel.controls["swap_model"].entry.value = "example-small"
-    assert "ceiling $61.88" in shown(
-        panel
-    )  # 9,000 attempts x (6,000 x $0.50 + 350 x $2.50 a million, + $0.003)
+    assert "ceiling $61.88" in shown(panel)  # 9,000 attempts x (6,000 x $0.50 + 350 x $2.50 a million, + $0.003)
     assert "prices.csv, on 20" in shown(panel)
 
 
@@ -121,9 +117,7 @@ def test_the_budget_slider_saves_its_plan(tmp_path, monkeypatch):
     slide(panel, "budget", 12)
     assert "$12.00 of the $12.00 budget" in shown(panel)
     panel.saver.button.click()
-    assert sum(task.monthly_budget_usd for task in loopcalc.read_tasks("my-plan.csv")) == pytest.approx(
-        12, abs=1e-3
-    )
+    assert sum(task.monthly_budget_usd for task in loopcalc.read_tasks("my-plan.csv")) == pytest.approx(12, abs=1e-3)
 
 
 @pytest.mark.skipif(

@@ -95,9 +95,7 @@ def walked(attempts, exits):
 
 
 TIMES = st.sampled_from([100, 200, 300])
-ATTEMPT = st.tuples(
-    TIMES, TIMES, st.integers(0, 9), st.sampled_from([None] * 8 + ["generation", "evaluation"])
-)
+ATTEMPT = st.tuples(TIMES, TIMES, st.integers(0, 9), st.sampled_from([None] * 8 + ["generation", "evaluation"]))
 EXITS = st.fixed_dictionaries(
     {
         "max_attempts": st.integers(1, 4),
@@ -220,9 +218,7 @@ def test_the_spending_limit_holds_across_resumptions(log):
 def test_a_limit_is_not_void_when_costs_are_unknown(log, answer):
     for _ in range(2):
         with pytest.raises(InputError, match="max_cost_usd cannot be kept"):
-            pilot(
-                range(9), lambda *_: answer, lambda *_: Call(passed=0, cost_usd=0), THREE, log, max_cost_usd=5
-            )
+            pilot(range(9), lambda *_: answer, lambda *_: Call(passed=0, cost_usd=0), THREE, log, max_cost_usd=5)
     assert len(rows_of(log)) == 2
 
 
@@ -335,9 +331,7 @@ def test_a_killed_pilot_loses_no_finished_attempt_and_keeps_its_allowance(log):
     assert (rows[5]["error"], rows[6]["started_at"]) == ("Interrupted", rows[4]["ended_at"])
 
 
-@pytest.mark.parametrize(
-    ("name", "exits"), [("log.csv", {"max_attempts": 4, "min_score": 0.4}), ("fresh.csv", {})]
-)
+@pytest.mark.parametrize(("name", "exits"), [("log.csv", {"max_attempts": 4, "min_score": 0.4}), ("fresh.csv", {})])
 def test_the_recorded_logs_replay_to_the_exits_that_fired(name, exits):
     folder = Path(__file__).parent.parent / "data" / "pilot"
     (task,) = loopcalc.read_tasks(folder / "tasks.csv")

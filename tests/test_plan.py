@@ -83,9 +83,7 @@ def test_the_allocation_against_enumeration(seed, basis):
     tasks[0] = tasks[0].replace(must_serve=seed % 2 == 1)
     full = sum(forecast(task).monthly_cost_usd.expected for task in tasks)
     budget = (
-        forecast(tasks[0]).monthly_cost_usd.expected
-        + 3
-        + rng.uniform(0, 1.4 if basis == "ceiling" else 0.6) * full
+        forecast(tasks[0]).monthly_cost_usd.expected + 3 + rng.uniform(0, 1.4 if basis == "ceiling" else 0.6) * full
     )
     found = plan(tasks, budget=budget, basis=basis)
     results = sum(each.passed_per_month * task.worth_usd for each, task in zip(found, tasks, strict=True))
@@ -160,10 +158,7 @@ def scored_runs(truth):
     """Stuck runs repeat their score. Answers are right from 0.8 up, but the loop's own bar was 0.95."""
     runs = [[0.3, 0.3, 0.3, 0.3], [0.3, 0.6, 0.85, 0.96], [0.85, 0.96]] * 100
     return log_of(
-        *[
-            [{"score": s, "passed": s >= 0.95, "correct": s >= 0.8 if truth else None} for s in run]
-            for run in runs
-        ],
+        *[[{"score": s, "passed": s >= 0.95, "correct": s >= 0.8 if truth else None} for s in run] for run in runs],
         cost_usd=1,
     )
 

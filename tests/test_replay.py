@@ -81,13 +81,10 @@ def test_thresholds_are_replayed_from_scores():
 def test_later_attempts_follow_the_trend():
     def run(*verdicts):
         return [
-            {"passed": passed, "cost_usd": 1 + k, "latency_ms": 1000 + 500 * k}
-            for k, passed in enumerate(verdicts)
+            {"passed": passed, "cost_usd": 1 + k, "latency_ms": 1000 + 500 * k} for k, passed in enumerate(verdicts)
         ]
 
-    found = forecast(
-        bare(max_attempts=4, monthly_volume=1), log_of(*[run(1), run(0, 1), run(0, 0), run(0, 0)] * 20)
-    )
+    found = forecast(bare(max_attempts=4, monthly_volume=1), log_of(*[run(1), run(0, 1), run(0, 0), run(0, 0)] * 20))
     assert found.max_monthly_cost_usd == pytest.approx(1 + 2 + 3 + 4)
     assert found.latency_ms.p99 == pytest.approx(1000 + 1500 + 2000 + 2500)
     assert [lap.extrapolated for lap in found.attempts] == [False, False, True, True]
@@ -178,13 +175,9 @@ def test_repeats_of_an_input_do_not_narrow_the_range():
 
 def test_volume_and_totals():
     uncertain = forecast(
-        BASE.replace(
-            monthly_volume=1e6, monthly_volume_p05=5e5, monthly_volume_p95=1.5e6, monthly_budget_usd=29_520
-        )
+        BASE.replace(monthly_volume=1e6, monthly_volume_p05=5e5, monthly_volume_p95=1.5e6, monthly_budget_usd=29_520)
     )
-    assert (uncertain.monthly_cost_usd.p05, uncertain.monthly_cost_usd.p95) == pytest.approx(
-        (9840, 29_520), rel=0.005
-    )
+    assert (uncertain.monthly_cost_usd.p05, uncertain.monthly_cost_usd.p95) == pytest.approx((9840, 29_520), rel=0.005)
     assert uncertain.chance_over_budget == pytest.approx(0.05, abs=0.005)
     # One run costs $0.012 times 1, 2 or 3 attempts, at chances of 0.6, 0.16 and 0.24.
     deviation = 0.012 * np.sqrt((0.6 + 0.16 * 4 + 0.24 * 9 - 1.64**2) * 9000)
@@ -211,9 +204,7 @@ def coverage(pilot, sigma, volume, trials):
             "cost_usd": cost[made],
         }
     )
-    found = forecast(
-        [bare(str(trial), max_attempts=3, monthly_volume=volume) for trial in range(trials)], log
-    )
+    found = forecast([bare(str(trial), max_attempts=3, monthly_volume=volume) for trial in range(trials)], log)
     bills = [cost[made].sum() for _, made, cost in (attempts(volume) for _ in found)]
     return np.mean(
         [

@@ -134,11 +134,7 @@ def test_saving_never_overwrites(tmp_path):
     assert (tmp_path / "mine.csv").read_text() == "mine"
 
 
-names = (
-    st.text("ab =+@'\",;\n$%é夜<1.", min_size=1, max_size=12)
-    .map(str.strip)
-    .filter(lambda name: name.strip("= "))
-)
+names = st.text("ab =+@'\",;\n$%é夜<1.", min_size=1, max_size=12).map(str.strip).filter(lambda name: name.strip("= "))
 amounts = st.floats(0, 1e9) | st.sampled_from([1.234, 123.456, 50.0])
 
 

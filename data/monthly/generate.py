@@ -71,9 +71,7 @@ def write(folder):
     for number in (9, 10, 11):
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows([COLUMNS.split(","), *month(rng, tasks, number)])
-        Path(folder, f"synthetic-2026-{number:02}.csv.gz").write_bytes(
-            gzip.compress(text.getvalue().encode(), mtime=0)
-        )
+        Path(folder, f"synthetic-2026-{number:02}.csv.gz").write_bytes(gzip.compress(text.getvalue().encode(), mtime=0))
 
 
 if __name__ == "__main__":

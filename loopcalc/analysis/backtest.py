@@ -19,13 +19,12 @@ from loopcalc.model.replay import Replay
 from loopcalc.model.runs import optional, or_nan
 from loopcalc.model.task import MOST_ATTEMPTS, Task
 
+WAYS = ("from_two_attempts", "as_shipped", "from_one_attempt", "independent")
 SPLITS = 20
 MOST_RUNS = 20_000
 FEWEST_INPUTS = 20
 FEWEST_TO_REFIT = 10
-GRID = [
-    Difficulty(never / 20, alike) for never, alike in itertools.product(range(16), (0.5, 1, 1.5, 2, 3, 5, 10))
-]
+GRID = [Difficulty(never / 20, alike) for never, alike in itertools.product(range(16), (0.5, 1, 1.5, 2, 3, 5, 10))]
 
 
 @dataclass(frozen=True)
@@ -74,9 +73,7 @@ def _mean(values: list[float | None]) -> float | None:
 
 def _averaged(records: list[dict[str, Errors]]) -> dict[str, Errors]:
     return {
-        figure: Errors(
-            *(_mean([getattr(record[figure], way) for record in records]) for way in Errors.__annotations__)
-        )
+        figure: Errors(*(_mean([getattr(record[figure], way) for record in records]) for way in Errors.__annotations__))
         for figure in (records[0] if records else ())
     }
 
@@ -95,17 +92,13 @@ def _split(case: Case, logged: Attempts, seed: int) -> dict[str, Errors]:
 
     def errors(name: str, actual: float, scale: float, *ways: float) -> Errors:
         found = made.ranges[name]
-        inside = (
-            None if math.isnan(actual + ways[0]) else float((found.p05 or 0) <= actual <= (found.p95 or 0))
-        )
+        inside = None if math.isnan(actual + ways[0]) else float((found.p05 or 0) <= actual <= (found.p95 or 0))
         off = [optional(abs(way - actual) / scale) if scale else None for way in ways]
         return Errors(off[0], off[1], off[2], inside)
 
     usd, wait = later.cost_per_run, later.wait_p95_ms
     return {
-        "pass_rate": errors(
-            "pass_rate", later.pass_rate, 1, estimate.pass_rate, first_rate * attempts, math.nan
-        ),
+        "pass_rate": errors("pass_rate", later.pass_rate, 1, estimate.pass_rate, first_rate * attempts, math.nan),
         "cost_per_run_usd": errors(
             "cost_per_run_usd",
             usd,
@@ -114,9 +107,7 @@ def _split(case: Case, logged: Attempts, seed: int) -> dict[str, Errors]:
             first_usd * attempts,
             estimate.ceiling_per_run,
         ),
-        "latency_p95_ms": errors(
-            "latency_p95_ms", wait, wait, estimate.wait_p95_ms, math.nan, estimate.ceiling_ms
-        ),
+        "latency_p95_ms": errors("latency_p95_ms", wait, wait, estimate.wait_p95_ms, math.nan, estimate.ceiling_ms),
     }
 
 
@@ -127,31 +118,23 @@ def backtest(log: Log) -> Backtest:
         if replay.judged and len(replay.pools) > 1:
             loops[name] = replay.measured_rates()[0][:MOST_ATTEMPTS]
     if not loops:
-        raise InputError(
-            "A backtest needs a task with verdicts on at least two attempts, and the log has none."
-        )
+        raise InputError("A backtest needs a task with verdicts on at least two attempts, and the log has none.")
     long = [name for name, rates in loops.items() if len(rates) > 2]
     models = GRID if len(long) >= FEWEST_TO_REFIT else [FITTED]
     predicted = np.array(
-        [
-            [_passed(extend(loops[name][:2], len(loops[name]), model=model).rates) for name in long]
-            for model in models
-        ]
+        [[_passed(extend(loops[name][:2], len(loops[name]), model=model).rates) for name in long] for model in models]
     )
     off = np.abs(predicted - [_passed(loops[name]) for name in long])
-    left_out = {
-        name: float(predicted[(off.sum(axis=1) - off[:, at]).argmin(), at]) for at, name in enumerate(long)
-    }
+    left_out = {name: float(predicted[(off.sum(axis=1) - off[:, at]).argmin(), at]) for at, name in enumerate(long)}
 
     records = []
     for name, rates in loops.items():
-        case = Case(
-            Task(task=name, max_attempts=len(rates)), Pricing(log.prices), log.attempts(name)
-        ).thinned(MOST_RUNS)
+        case = Case(Task(task=name, max_attempts=len(rates)), Pricing(log.prices), log.attempts(name)).thinned(
+            MOST_RUNS
+        )
         case, logged = replace(case, coverage=1.0), case.logged or log.attempts(name)
         splits = [
-            _split(case, logged, seed)
-            for seed in range(SPLITS * (len(np.unique(logged.input)) >= FEWEST_INPUTS))
+            _split(case, logged, seed) for seed in range(SPLITS * (len(np.unique(logged.input)) >= FEWEST_INPUTS))
         ]
         records.append(
             LoopRecord(
@@ -166,10 +149,7 @@ def backtest(log: Log) -> Backtest:
                 held_out=_averaged(splits),
             )
         )
-    beyond = {
-        way: _mean([abs(or_nan(getattr(record, way)) - record.pass_rate) for record in records])
-        for way in ("from_two_attempts", "as_shipped", "from_one_attempt", "independent")
-    }
+    beyond = {way: _mean([abs(or_nan(getattr(record, way)) - record.pass_rate) for record in records]) for way in WAYS}
     return Backtest(
         tuple(records),
         beyond,

@@ -35,7 +35,8 @@ class Design(Result):
     cost_per_confirmed_usd: float | None
     """The loop's bill and the people's cost together."""
     max_monthly_cost_usd: float | None
-    max_monthly_cost_if_reset_usd: float | None
+    reset_ceiling_usd: float | None
+    """The ceiling if each fresh run reset the allowance."""
 
 
 def design(case: Case) -> Design:
@@ -44,9 +45,7 @@ def design(case: Case) -> Design:
     waits = task.wait_rate * task.waiting_state if case.logged is None else math.nan
     spread = sigma(task.wait_p50_ms, task.wait_p95_ms)
     mean_wait = (
-        or_nan(task.wait_p95_ms) * math.exp(spread**2 / 2 - Z95 * spread)
-        if task.wait_p50_ms is not None
-        else math.nan
+        or_nan(task.wait_p95_ms) * math.exp(spread**2 / 2 - Z95 * spread) if task.wait_p50_ms is not None else math.nan
     )
     to_people = runs * (1 - estimate.pass_rate) if task.on_unpassed == "person" else 0.0
     people_usd = to_people * or_nan(task.person_cost_usd) if to_people else 0.0
@@ -58,9 +57,7 @@ def design(case: Case) -> Design:
         verdict=verdict.verdict,
         confirmed_rate=optional(estimate.pass_rate),
         confirmed=optional(runs * estimate.pass_rate),
-        rework_attempts=optional(runs * (estimate.outcome.mean_attempts - 1))
-        if estimate.predictable
-        else None,
+        rework_attempts=optional(runs * (estimate.outcome.mean_attempts - 1)) if estimate.predictable else None,
         waiting=optional(runs * waits),
         mean_wait_ms=optional(mean_wait) if waits > 0 else None,
         latency_p95_ms=optional(estimate.wait_p95_ms),
@@ -69,23 +66,19 @@ def design(case: Case) -> Design:
         people_cost_usd=optional(people_usd),
         cost_per_confirmed_usd=ratio(optional(bill + people_usd), optional(runs * estimate.pass_rate)),
         max_monthly_cost_usd=verdict.max_monthly_cost_usd,
-        max_monthly_cost_if_reset_usd=(verdict.if_allowance_resets or {}).get("max_monthly_cost_usd"),
+        reset_ceiling_usd=(verdict.if_allowance_resets or {}).get("max_monthly_cost_usd"),
     )
 
 
 def compare(cases: Sequence[Case]) -> Results[Design]:
     designs = map(design, cases)
-    return Results(
-        tuple(sorted(designs, key=lambda each: (-(each.confirmed or 0), each.cost_per_confirmed_usd or 0)))
-    )
+    return Results(tuple(sorted(designs, key=lambda each: (-(each.confirmed or 0), each.cost_per_confirmed_usd or 0))))
 
 
 def under_each_risk(cases: Sequence[Case]) -> Results[Design]:
     """Each task with the exits of each risk profile in place of its own."""
     blank = {"max_attempts": None, "time_budget_ms": None, "on_unpassed": None}
     profiled = (
-        case.replace(**blank, risk=risk, task=f"{case.task.task} ({risk})")
-        for case in cases
-        for risk in RISK_CAPS
+        case.replace(**blank, risk=risk, task=f"{case.task.task} ({risk})") for case in cases for risk in RISK_CAPS
     )
     return Results(tuple(map(design, profiled)))

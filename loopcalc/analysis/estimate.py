@@ -134,9 +134,7 @@ class Estimate:
     @property
     def clock_counts(self) -> bool:
         """A clock shorter than one attempt's p95 bounds the wait only by failing ordinary runs."""
-        return self.task.time_budget_ms is not None and self.task.time_budget_ms >= tidy(
-            self.table.bounds[0].p95_ms
-        )
+        return self.task.time_budget_ms is not None and self.task.time_budget_ms >= tidy(self.table.bounds[0].p95_ms)
 
     @cached_property
     def ceiling_ms(self) -> float:
@@ -199,12 +197,8 @@ class Estimate:
         """Values that the true mean cost of a run may have, given how little was measured."""
         draws = np.full(DRAWS, self.cost_per_run)
         if self.table.sample is not None:
-            noise = Noise.of(
-                self.outcome.per_row(lambda step, _: step.started * step.cost_usd), self.table.sample
-            )
-            draws *= noise.relative_draws(
-                self.ceiling_per_run / (1 - self.task.cache_hit_share or 1) * self.judged
-            )
+            noise = Noise.of(self.outcome.per_row(lambda step, _: step.started * step.cost_usd), self.table.sample)
+            draws *= noise.relative_draws(self.ceiling_per_run / (1 - self.task.cache_hit_share or 1) * self.judged)
         elif self.runs:
             draws *= self._pilot_draws()
         if self.extremes:
@@ -215,16 +209,12 @@ class Estimate:
     def _pilot_draws(self) -> Floats:
         """From a pilot's counts: the cost under pass rates that could have given them, as a multiple."""
         rates, runs = pass_rates.from_counts(self.task.passed_on_attempt or (), self.task.never_passed or 0)
-        drawn = np.random.default_rng(4).beta(
-            rates * runs + 0.5, (1 - rates) * runs + 0.5, (DRAWS, len(rates))
-        )
+        drawn = np.random.default_rng(4).beta(rates * runs + 0.5, (1 - rates) * runs + 0.5, (DRAWS, len(rates)))
         chances = np.tile(
             [float(np.mean(each.passes)) for each in self.table.parts[0].attempts[: self.cap]], (DRAWS + 1, 1)
         )
         chances[1:, : len(rates)] = drawn[:, : self.cap]
-        each = np.array(
-            [bound.generation_usd + bound.evaluation_usd for bound in self.table.bounds[: self.cap]]
-        )
+        each = np.array([bound.generation_usd + bound.evaluation_usd for bound in self.table.bounds[: self.cap]])
         usd = each[0] + np.cumprod(1 - chances[:, :-1], axis=1) @ each[1:]
         return np.asarray(usd[1:] / usd[0]) if usd[0] else np.ones(DRAWS)
 
@@ -235,11 +225,7 @@ class Estimate:
             self.task.monthly_volume_p95,
         )
         spreads = [abs(math.log(end / volume)) / Z95 for end in (low, high) if end and volume > 0]
-        return (
-            volume * np.exp(np.where(scores(5) < 0, spreads[0], spreads[-1]) * scores(5))
-            if spreads
-            else volume
-        )
+        return volume * np.exp(np.where(scores(5) < 0, spreads[0], spreads[-1]) * scores(5)) if spreads else volume
 
     def per_run_draws(self, runs: Floats | float, sure: bool = False) -> Floats:
         """Mean costs that this many further runs may have: their own luck and, unless ``sure``, the mean's doubt."""

@@ -166,8 +166,7 @@ def _laps(estimate: Estimate) -> tuple[Lap, ...]:
             cost_per_pass_usd=ratio(optional(usd[k]), optional(passed[k])),
             extrapolated=filled[k] > 0,
             exits={
-                name: share if estimate.judged else None
-                for name, share in estimate.outcome.exits_by_attempt[k].items()
+                name: share if estimate.judged else None for name, share in estimate.outcome.exits_by_attempt[k].items()
             },
         )
         for k in range(len(usd))
@@ -226,9 +225,7 @@ def _single_call(estimate: Estimate) -> SingleCall:
 def _notes(estimate: Estimate, sources: dict[str, str]) -> tuple[str, ...]:
     notes = [*estimate.notes, *clock_notes(estimate)]
     if not estimate.predictable:
-        lacks = (
-            "pass_rates, pilot counts or a log" if estimate.task.max_attempts else "max_attempts or a risk"
-        )
+        lacks = "pass_rates, pilot counts or a log" if estimate.task.max_attempts else "max_attempts or a risk"
         notes.append(f"The forecast needs {lacks}.")
     if guessed := [name.replace("_", " ") for name, source in sources.items() if source == "assumed"]:
         notes.append(f"Guessed: {words.listed(guessed)}. The ranges do not cover guesses being wrong.")

@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+
 from loopcalc import words
 from loopcalc.analysis import ranges
 from loopcalc.analysis.estimate import Estimate, middle
@@ -64,9 +66,7 @@ def _limited(name: str, value: float, limit: float | None, basis: str, detail: s
     if math.isnan(value) or limit is None:
         return Gate(name, "unknown", f"needs {words.listed(lacks)}", optional(value), limit, basis=basis)
     over = f" ({value / limit:.2g}x)" if value >= 1.1 * limit > 0 else ""
-    return Gate(
-        name, "pass" if value <= limit else "fail", detail + over, value, limit, tidy(limit - value), basis
-    )
+    return Gate(name, "pass" if value <= limit else "fail", detail + over, value, limit, tidy(limit - value), basis)
 
 
 def deterministic(task: Task) -> Gate:
@@ -103,11 +103,7 @@ def evaluability(estimate: Estimate) -> Gate:
     detail = f"agreement {words.percent(value)}, minimum {words.percent(least)}"
     flip = f"passes with {words.points(-headroom)} more agreement" if headroom < 0 else None
     gate = Gate("evaluability", "fail" if flip else "pass", detail, value, least, headroom, "assumed", flip)
-    if (
-        labelled.better_than_chance is False
-        if labelled
-        else case.judge.false_pass + case.judge.false_fail >= 1
-    ):
+    if labelled.better_than_chance is False if labelled else case.judge.false_pass + case.judge.false_fail >= 1:
         flip = "passes only with an evaluator that fails bad answers more often than good ones"
         gate = replace(gate, status="fail", detail=f"{detail}, but no better than chance", flip=flip)
     return _on_labels(gate, labelled, least) if labelled else gate
@@ -121,14 +117,8 @@ def _on_labels(gate: Gate, labelled: Judgement, least: float) -> Gate:
     if labelled.better_than_chance is False or high < least or (labelled.better_than_chance and low >= least):
         return gate
     more = labelled.labels_to_settle(least)
-    settle = (
-        f"about {words.some(more, 'more label')} would settle it"
-        if more
-        else "label more answers, good and bad"
-    )
-    return replace(
-        gate, status="unknown", flip=None, detail=f"too few labels to tell: {detail}", undecided=settle
-    )
+    settle = f"about {words.some(more, 'more label')} would settle it" if more else "label more answers, good and bad"
+    return replace(gate, status="unknown", flip=None, detail=f"too few labels to tell: {detail}", undecided=settle)
 
 
 def wait_on_basis(estimate: Estimate) -> tuple[float, Basis]:
@@ -156,11 +146,7 @@ def latency(estimate: Estimate) -> Gate:
 def cost(estimate: Estimate) -> Gate:
     task, basis = estimate.task, estimate.basis
     value, ceiling = estimate.bill(basis), f"ceiling {words.usd(optional(estimate.bill('ceiling')))}"
-    detail = (
-        f"{ceiling} a month"
-        if basis == "ceiling"
-        else f"{basis} {words.usd(optional(value))} a month ({ceiling})"
-    )
+    detail = f"{ceiling} a month" if basis == "ceiling" else f"{basis} {words.usd(optional(value))} a month ({ceiling})"
     lacks = _lacks(task, "monthly_budget_usd", "monthly_volume", "max_attempts")
     for stage in ("generation", "evaluation"):
         if any(math.isnan(getattr(bound, f"{stage}_usd")) for bound in estimate.table.bounds):
@@ -200,14 +186,10 @@ def _flip(estimate: Estimate, gate: Gate) -> str:
     if gate.gate == "latency":
         ways += [f"with a clock of {words.ms(clock)}"] if (clock := clock_that_fits(estimate)) else []
         ways.append(f"if a wait of {words.ms(math.ceil(gate.value or 0))} is tolerated")
-        lone = (
-            "" if cap or clock else f" (one attempt alone takes {words.ms(estimate.table.bounds[0].p95_ms)})"
-        )
+        lone = "" if cap or clock else f" (one attempt alone takes {words.ms(estimate.table.bounds[0].p95_ms)})"
         return f"fits {', or '.join(ways)}{lone}"
     if (items := items_that_fit(estimate, gate.limit or 0)) > 0:
-        ways.insert(
-            0, f"if at most {items:,} of {words.count(estimate.task.monthly_volume)} items enter the loop"
-        )
+        ways.insert(0, f"if at most {items:,} of {words.count(estimate.task.monthly_volume)} items enter the loop")
     return f"fits {', or '.join(ways or [f'only with a budget of {words.usd(gate.value)}'])}"
 
 
@@ -218,9 +200,7 @@ def _undecided(estimate: Estimate, gate: Gate) -> str | None:
     if gate.gate == "cost":
         centre = estimate.bill("expected")
         # More runs shrink the doubt about the mean, but not the luck or the volume of one month.
-        (low, high), luck = (
-            middle(estimate.bill_draws(estimate.task.admit_share, sure)) for sure in (False, True)
-        )
+        (low, high), luck = (middle(estimate.bill_draws(estimate.task.admit_share, sure)) for sure in (False, True))
         lasting = luck[centre < gate.limit] - centre
     else:
         found = ranges.latency_p95(estimate)
@@ -243,15 +223,24 @@ def clock_notes(estimate: Estimate) -> tuple[str, ...]:
         return ()
     if estimate.table.time_source == "unknown":
         return ("Without p50 and p95 times, the runs that the clock cuts off are unknown and not taken out.",)
-    cut = (
-        f" It cuts off {words.percent(estimate.outcome.exits['time_budget'])} of runs." * estimate.predictable
-    )
-    short = (
-        ""
-        if estimate.clock_counts
-        else ", shorter than one attempt's p95, so it cannot clear the latency gate"
-    )
+    cut = f" It cuts off {words.percent(estimate.outcome.exits['time_budget'])} of runs." * estimate.predictable
+    short = "" if estimate.clock_counts else ", shorter than one attempt's p95, so it cannot clear the latency gate"
     return (f"The clock is {words.ms(estimate.task.time_budget_ms)}{short}.{cut}",)
+
+
+def _truth_notes(estimate: Estimate) -> tuple[str, ...]:
+    """A log's checked answers are seldom a fair sample, so they warn and do not decide."""
+    logged = estimate.case.logged
+    if logged is None or estimate.case.labels is not None:
+        return ()
+    checked = np.isfinite(logged.passed + logged.correct)
+    if (
+        not checked.any()
+        or (agreement := (logged.passed == logged.correct)[checked].mean()) >= estimate.task.min_agreement
+    ):
+        return ()
+    found = f"{words.percent(agreement)} of the log's {words.some(checked.sum(), 'checked answer')}"
+    return (f"The evaluator was right on only {found}. Give a fair sample of them as labels to test its gate.",)
 
 
 def gates(estimate: Estimate) -> Verdict:
@@ -261,9 +250,7 @@ def gates(estimate: Estimate) -> Verdict:
             flip = _flip(estimate, gate) if gate.status == "fail" else None
             gate = replace(gate, flip=flip, undecided=_undecided(estimate, gate))
         found.append(replace(gate, way_out=WAYS_OUT[gate.gate]) if gate.status == "fail" else gate)
-    failed, unknown = (
-        tuple(gate.gate for gate in found if gate.status == status) for status in ("fail", "unknown")
-    )
+    failed, unknown = (tuple(gate.gate for gate in found if gate.status == status) for status in ("fail", "unknown"))
     task, resets = estimate.task, None
     if (task.max_runs or is_agent(task)) and task.max_attempts:
         runs = task.max_runs or task.max_attempts
@@ -286,6 +273,6 @@ def gates(estimate: Estimate) -> Verdict:
         max_monthly_cost_usd=optional(estimate.bill("ceiling")),
         if_allowance_resets=resets,
         gates=tuple(found),
-        notes=(*estimate.notes, *clock_notes(estimate)),
+        notes=(*estimate.notes, *clock_notes(estimate), *_truth_notes(estimate)),
         own_columns=dict(task.own_columns),
     )

@@ -90,9 +90,7 @@ def judge(labels: Labels) -> Judgement:
     notes = []
     better: bool | None = None
     if one_truth:
-        notes.append(
-            "People gave every answer the same verdict, so these labels cannot tell skill from chance."
-        )
+        notes.append("People gave every answer the same verdict, so these labels cannot tell skill from chance.")
     elif rated >= FEWEST_TO_CONDEMN and (kappa <= 0 or (low <= 0 and high < WEAK_KAPPA)):
         better = False
     elif low > 0:
@@ -104,13 +102,9 @@ def judge(labels: Labels) -> Judgement:
             f"{words.percent(error.right_share)} of its passes were right. Label some failed answers too."
         )
     if not against_people:
-        notes.append(
-            "No person labelled these answers: evaluators can agree and be wrong, so error rates are unknown."
-        )
+        notes.append("No person labelled these answers: evaluators can agree and be wrong, so error rates are unknown.")
     among_all = (
-        _agreement_and_kappa(np.tensordot(*_pair_cells(labels.votes), 1))[0]
-        if len(labels.raters) > 2
-        else math.nan
+        _agreement_and_kappa(np.tensordot(*_pair_cells(labels.votes), 1))[0] if len(labels.raters) > 2 else math.nan
     )
     return Judgement(
         task=labels.task,

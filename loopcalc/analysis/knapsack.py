@@ -47,13 +47,7 @@ class Menu:
         best = (0.0, NONE, 0.0)
         for cost, value, option in self.options:
             idle = self.idle_cost
-            share = (
-                1.0
-                if cost <= money
-                else 0.0
-                if idle is None or money <= idle
-                else (money - idle) / (cost - idle)
-            )
+            share = 1.0 if cost <= money else 0.0 if idle is None or money <= idle else (money - idle) / (cost - idle)
             best = max(best, (value * share, option, share)) if share else best
         return best
 
@@ -77,9 +71,7 @@ def _relaxed(menus: Sequence[Menu], budget: float) -> tuple[float, Allocation, t
     """The bound, an allocation that fits, and the task and option after which to split."""
     at = [menu.hull[0] for menu in menus]
     left = budget - least_cost(menus)
-    steps = sorted(
-        (slope, task, low, high) for task, menu in enumerate(menus) for slope, low, high in menu.steps
-    )
+    steps = sorted((slope, task, low, high) for task, menu in enumerate(menus) for slope, low, high in menu.steps)
     mixed = None
     for slope, task, low, high in steps:
         if high[0] - low[0] > left + budget * 1e-13:

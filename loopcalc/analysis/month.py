@@ -86,17 +86,11 @@ def _meaning(exits: dict[str, float] | None) -> str | None:
     if exits is None:
         return None
     worst = max(MEANINGS, key=lambda name: exits[name])
-    return (
-        MEANINGS[worst]
-        if exits[worst] >= OFTEN or exits["quality"] < 0.5
-        else "healthy: most runs end on quality"
-    )
+    return MEANINGS[worst] if exits[worst] >= OFTEN or exits["quality"] < 0.5 else "healthy: most runs end on quality"
 
 
 def _exits(logged: Attempts | None) -> dict[str, float] | None:
-    return (
-        observe._task("", logged, observe._NO_CALLS).exits if logged is not None and len(logged.run) else None
-    )
+    return observe._task("", logged, observe._NO_CALLS).exits if logged is not None and len(logged.run) else None
 
 
 def _outlook(case: Case, logged: Attempts | None, ledger: Ledger, volume: float, drifted: bool) -> Forecast:
@@ -119,18 +113,13 @@ def _outlook(case: Case, logged: Attempts | None, ledger: Ledger, volume: float,
     whole = [each for each in earlier if ledger.span[0] < each.midnight(3).timestamp()]
     started = logged.started_s[logged.attempt == 1]
     daily = [
-        ((started >= each.start.timestamp()) & (started < each.end.timestamp())).sum() / each.days
-        for each in whole
+        ((started >= each.start.timestamp()) & (started < each.end.timestamp())).sum() / each.days for each in whole
     ]
     changes = np.diff(np.log([*filter(None, daily), volume / period.days]))
     counted = volume * len(ledger.covered) / period.days
-    spread = math.exp(
-        Z95 * math.sqrt(max(1 / counted + 1 / volume, float(np.mean(changes**2)) if len(changes) else 0))
-    )
+    spread = math.exp(Z95 * math.sqrt(max(1 / counted + 1 / volume, float(np.mean(changes**2)) if len(changes) else 0)))
     volume *= period.shifted(1).days / period.days
-    case = case.replace(
-        monthly_volume=volume, monthly_volume_p05=volume / spread, monthly_volume_p95=volume * spread
-    )
+    case = case.replace(monthly_volume=volume, monthly_volume_p05=volume / spread, monthly_volume_p95=volume * spread)
     return forecast(Estimate.of(case.with_runs(period.runs(logged, 1 if drifted else OUTLOOK_MONTHS))))
 
 
@@ -147,11 +136,7 @@ def task_month(case: Case, name: str | None, ledger: Ledger, tasks: int, last: B
     if planned is not None and spent is not None:
         plan = variance.planned(sheet, share, max([sheet.cap, *attempts["attempt"]]))
         parts = variance.shapley(plan, variance.actual(plan, cells, attempts, case.pricing))
-        bypass = (
-            {"bypass": plan.usd() - planned}
-            if case.task.bypass_cost_usd and case.task.admit_share < 1
-            else {}
-        )
+        bypass = {"bypass": plan.usd() - planned} if case.task.bypass_cost_usd and case.task.admit_share < 1 else {}
         causes = variance.summing_to(parts | bypass, spent - planned)
 
     logged = ledger.log.attempts(name) if name in ledger.log.tasks and name else None

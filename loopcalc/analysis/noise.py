@@ -27,10 +27,7 @@ def scores(purpose: int) -> Floats:
 
 @lru_cache(maxsize=32)
 def _resamples(groups: int) -> Floats:
-    picks = (
-        np.random.default_rng(groups).integers(groups, size=(DRAWS, groups))
-        + groups * np.arange(DRAWS)[:, None]
-    )
+    picks = np.random.default_rng(groups).integers(groups, size=(DRAWS, groups)) + groups * np.arange(DRAWS)[:, None]
     return np.bincount(picks.ravel(), minlength=DRAWS * groups).reshape(DRAWS, groups).astype(float)
 
 
@@ -57,7 +54,7 @@ class Noise:
     def of(cls, rows: Floats, sample: Sample) -> "Noise":
         values = rows.reshape(len(sample.inputs), -1).mean(axis=1)
         mean, inputs = float(values.mean()), sample.clusters
-        gaps, sizes = np.bincount(inputs, values - mean), np.bincount(inputs).astype(float)
+        gaps, sizes = np.bincount(inputs, values - mean).astype(float), np.bincount(inputs).astype(float)
         variance = float((gaps**2).sum() / len(values) ** 2 * len(gaps) / max(len(gaps) - 1, 1))
         return cls(mean, variance * sample.coverage, _drift(values, sample), gaps, sizes, sample.coverage)
 

@@ -87,9 +87,7 @@ class Ledger:
         )
         first, last, undated, usd = found.fillna(0).to_numpy(dtype=float)[0]
         if not last:
-            raise InputError(
-                "The log has no times (started_at or ended_at), so it cannot be cut into months."
-            )
+            raise InputError("The log has no times (started_at or ended_at), so it cannot be cut into months.")
         return float(first), float(last), int(undated), float(usd)
 
     @cached_property

@@ -1,6 +1,6 @@
 """Which exits, and who gets the money? A plan's figures are the forecasts of the sheet that it saves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from loopcalc import words
@@ -145,45 +145,40 @@ def _own_best(search: Search) -> tuple[Policy, float, str]:
     )
 
 
-def _cautions(search: Search, policy: Policy, planned: Forecast) -> list[str]:
-    cautions = []
+def _noise(search: Search, policy: Policy) -> str | None:
+    """Whether the runs behind a choice are too few to tell it from its neighbours."""
+    runs = search.today.runs
+    fitting = [each for each in search.policies if each.fits_latency and each.fits_budget]
+    if not runs or len(fitting) < 2:
+        return None
+    lost = max(max(each.quality for each in fitting) - policy.quality, 0)
+    lower = [each.quality for each in fitting if each.settings["max_attempts"] < policy.settings["max_attempts"]]
+    few = f"With {words.some(runs, 'run')}"
+    if lower and wilson(max(policy.quality - max(lower), 0), runs)[0] < WITHIN:
+        return f"{few}, its gain over a lower cap may be noise."
+    if 0 < lost <= WITHIN + 1e-9 or (not lost and policy.settings["max_attempts"] < search.top_cap):
+        most = wilson(lost, runs)[1]
+        return f"{few} this may be noise: it could lose up to {words.points(most)}." if most > WITHIN else None
+    return None
+
+
+def _cautions(search: Search, policy: Policy, planned: Forecast) -> Iterator[str]:
+    task, value = search.today.task, policy.net_value_usd
     if planned.extrapolated:
         found = planned.ranges["pass_rate"]
         span = f"{words.percent(found.p05)} to {words.percent(found.p95)}"
-        cautions.append(f"This rests on extrapolated attempts (pass rate {span}): pilot it first.")
-    if runs := search.today.runs:
-        fitting = [each for each in search.policies if each.fits_latency and each.fits_budget] or [policy]
-        lost = max(max(each.quality for each in fitting) - policy.quality, 0)
-        lower = [
-            each.quality
-            for each in fitting
-            if each.settings["max_attempts"] < policy.settings["max_attempts"]
-        ]
-        if (
-            lost <= WITHIN + 1e-9
-            and (most := wilson(lost, runs)[1]) > WITHIN
-            and (lost > 0 or len(fitting) > 1)
-        ):
-            cautions.append(
-                f"With {words.some(runs, 'run')} this may be noise: it could lose up to {words.points(most)} against the best."
-            )
-        elif lower and wilson(max(policy.quality - max(lower), 0), runs)[0] < WITHIN:
-            cautions.append(f"With {words.some(runs, 'run')}, its gain over a lower cap may be noise.")
-    task = search.today.task
-    if (
-        0 < sum(usd is not None for usd in (task.worth_usd, task.person_cost_usd, task.wrong_cost_usd)) < 3
-        and task.worth_usd
-    ):
-        cautions.append(
-            "Net value needs worth_usd, person_cost_usd and wrong_cost_usd; without them it is not the goal."
-        )
-    if policy.settings.get("evaluate") == "never":
-        cautions.append(f"Unchecked, {words.percent(planned.wrong_rate)} of the delivered answers are wrong.")
-    if policy.net_value_usd is not None and not search.measures_correct:
-        cautions.append("The judge's error is unknown, so this net value counts every pass as right.")
-    if policy.net_value_usd is not None and policy.net_value_usd < -(task.person_cost_usd or 0):
-        cautions.append("Handing every item to a person is worth more than any policy.")
-    return cautions
+        yield f"This rests on extrapolated attempts (pass rate {span}): pilot it first."
+    if noise := _noise(search, policy):
+        yield noise
+    if (policy.wrong_rate or 0) > search.today.wrong_rate + WITHIN:
+        rates = f"{words.percent(policy.wrong_rate)} of runs, against {words.percent(search.today.wrong_rate)} today"
+        yield f"It delivers more wrong answers: {rates}."
+    if value is None and (task.worth_usd or task.wrong_cost_usd):
+        yield "Net value is the goal only once worth_usd, person_cost_usd and wrong_cost_usd are all given."
+    if value is not None and not search.measures_correct:
+        yield "The judge's error is unknown, so this net value counts every pass as right."
+    if value is not None and value < -(task.person_cost_usd or 0):
+        yield "Handing every item to a person is worth more than any policy."
 
 
 def _task_plan(
@@ -205,7 +200,7 @@ def _task_plan(
     idle = admit == 0
     idle_usd = portfolio.idle_cost(search)
     weighed = bool(search.policies) and (policy is not None or _barred(search, False) is None)
-    notes = _cautions(search, policy, planned) if policy else []
+    notes = list(_cautions(search, policy, planned)) if policy else []
     if today.judged and (advice := advice_on(today)) and "nothing" in advice:
         notes.insert(0, f"Today: {advice[0].lower()}{advice[1:]}")
     same = {"time_budget_ms": None, "min_gain": today.task.min_gain, "min_score": today.task.min_score}
@@ -234,15 +229,11 @@ def _task_plan(
         cautions=tuple(notes),
         extrapolated=bool(policy) and planned.extrapolated,
         rescues=ways_out,
-        today=search.policy(
-            today, {name: getattr(today.task, name) for name in ("max_attempts", *same)}, True
-        )
+        today=search.policy(today, {name: getattr(today.task, name) for name in ("max_attempts", *same)}, True)
         if weighed
         else None,
         frontier=tuple(
-            frontier(
-                [p for p in search.policies if p.fits_latency and p.fits_budget], lambda p: p.cost_per_run_usd
-            )
+            frontier([p for p in search.policies if p.fits_latency and p.fits_budget], lambda p: p.cost_per_run_usd)
         )
         if weighed
         else (),
@@ -295,8 +286,7 @@ def plan(
             choice = None, why[1], why[0]
         else:
             choice = _granted(search, grants.get(case.task.task)) if shared else _own_best(search)
-        before = Estimate.of(case) if shared else search.today
-        plans.append(
-            _task_plan(search, before, *choice, shared is not None, rescues(before) if with_rescues else ())
-        )
+        (policy, admit, reason), before = choice, Estimate.of(case) if shared else search.today
+        ways_out = rescues(before) if with_rescues else ()
+        plans.append(_task_plan(search, before, policy, admit, reason, shared is not None, ways_out))
     return Plan(tuple(plans), total_of([each.forecast for each in plans], budget), shared)

@@ -34,6 +34,7 @@ class Policy:
     cost_per_run_usd: float
     quality: float
     """The share of runs with a correct result, or a passed one where the judge's error is unknown."""
+    wrong_rate: float | None
     latency_p95_ms: float | None
     net_value_usd: float | None
     """Of one run."""
@@ -51,11 +52,7 @@ class Policy:
         if settings.get("evaluate") == "never":
             return "One unchecked call"
         extras = [f"a clock of {words.ms(settings['time_budget_ms'])}"] if settings["time_budget_ms"] else []
-        extras += [
-            f"{name} {settings[name]:g}"
-            for name in ("min_score", "min_gain")
-            if settings.get(name) is not None
-        ]
+        extras += [f"{name} {settings[name]:g}" for name in ("min_score", "min_gain") if settings.get(name) is not None]
         cap = "One attempt (no loop)" if settings["max_attempts"] == 1 else f"Cap {settings['max_attempts']}"
         return f"{cap} with {words.listed(extras)}" if extras else cap
 
@@ -100,6 +97,7 @@ class Search:
             settings=settings,
             cost_per_run_usd=estimate.cost_per_run,
             quality=quality,
+            wrong_rate=wrong if self.measures_correct else None,
             latency_p95_ms=optional(estimate.wait_p95_ms),
             net_value_usd=optional(value - estimate.cost_per_run),
             bill_usd=optional(bill),
@@ -126,9 +124,7 @@ class Search:
         opening = top.table.bounds[0].p95_ms
         least = opening if top.task.time_budget_mode == "interrupt" else opening / 3
         most = top.wait_ms(0.999)
-        grid = (
-            [float(f"{clock:.3g}") for clock in np.geomspace(least, most, count)] if 0 < least < most else []
-        )
+        grid = [float(f"{clock:.3g}") for clock in np.geomspace(least, most, count)] if 0 < least < most else []
         given = [self.today.task.time_budget_ms, gates.clock_that_fits(top), top.task.tolerated_latency_ms]
         return [None, *sorted({clock for clock in (*grid, *given) if clock})]
 
@@ -136,9 +132,7 @@ class Search:
         small = replace(self.case.thinned(SMALL_ROWS), task=self.today.task)
         thresholds = self._thresholds()
         for threshold in thresholds:
-            top = Estimate.of(
-                small.replace(**threshold, max_attempts=self.top_cap, time_budget_ms=None), SMALL_ROWS
-            )
+            top = Estimate.of(small.replace(**threshold, max_attempts=self.top_cap, time_budget_ms=None), SMALL_ROWS)
             count = max(POLICIES // self.top_cap // len(thresholds), FEWEST_CLOCKS // min(len(thresholds), 2))
             for clock in self._clocks(top, count):
                 clocked = top.under(time_budget_ms=clock)
@@ -163,13 +157,9 @@ class Search:
     def policies(self) -> list[Policy]:
         """Empty if the task's pass rates or costs are unknown."""
         today = self.today
-        if math.isnan(
-            today.cost_per_run + (today.correct_rate if self.measures_correct else today.pass_rate)
-        ):
+        if math.isnan(today.cost_per_run + (today.correct_rate if self.measures_correct else today.pass_rate)):
             return []
-        return [
-            policy for policy in self._screened() if not math.isnan(policy.quality + policy.cost_per_run_usd)
-        ]
+        return [policy for policy in self._screened() if not math.isnan(policy.quality + policy.cost_per_run_usd)]
 
     def settle(self, choose: Callable[[list[Policy]], Sequence[Policy]]) -> Sequence[Policy]:
         """Choose, check the chosen on the full table, and choose again until they all hold."""
@@ -194,9 +184,7 @@ def _spaced(values: Any, top: float) -> list[float]:
     values = np.round(values[np.isfinite(values)], 6)
     if len(distinct := np.unique(values)) <= 2 * THRESHOLDS:
         return [float(value) for value in distinct]
-    return [
-        float(f"{value:.3g}") for value in np.quantile(values, np.linspace(0.1, min(top, 0.95), THRESHOLDS))
-    ]
+    return [float(f"{value:.3g}") for value in np.quantile(values, np.linspace(0.1, min(top, 0.95), THRESHOLDS))]
 
 
 def plainness(policy: Policy) -> tuple[float, ...]:
@@ -217,9 +205,7 @@ def good_enough(policies: Sequence[Policy]) -> tuple[Policy, ...]:
     near = [policy for policy in policies if policy.quality >= best.quality - WITHIN - 1e-12]
     least = min(policy.cost_per_run_usd for policy in near) * (1 + SAME_COST)
     cheap = [policy for policy in near if policy.cost_per_run_usd <= least]
-    return min(
-        cheap, key=lambda policy: (plainness(policy)[:2], -round(policy.quality, 9), plainness(policy))
-    ), best
+    return min(cheap, key=lambda policy: (plainness(policy)[:2], -round(policy.quality, 9), plainness(policy))), best
 
 
 def most_valuable(policies: Sequence[Policy]) -> tuple[Policy, ...]:
@@ -228,11 +214,7 @@ def most_valuable(policies: Sequence[Policy]) -> tuple[Policy, ...]:
         return ()
     most = max(policy.net_value_usd or 0 for policy in policies)
     near = [policy for policy in policies if (policy.net_value_usd or 0) >= most - abs(most) / 1000]
-    return (
-        min(
-            near, key=lambda policy: (plainness(policy)[:2], -(policy.net_value_usd or 0), plainness(policy))
-        ),
-    )
+    return (min(near, key=lambda policy: (plainness(policy)[:2], -(policy.net_value_usd or 0), plainness(policy))),)
 
 
 def frontier(policies: Sequence[Policy], cost: Callable[[Policy], float]) -> list[Policy]:

@@ -69,9 +69,7 @@ def idle_cost(search: Search) -> float:
 def share_within(estimate: Estimate, money: float) -> float:
     """The largest admitted share whose bill fits. A p95 bill is not in proportion to the share."""
     steps = range(round(estimate.task.admit_share * SHARE_STEPS) + 1)
-    fitting = bisect.bisect(
-        steps, tidy(money), key=lambda step: estimate.bill(estimate.basis, step / SHARE_STEPS)
-    )
+    fitting = bisect.bisect(steps, tidy(money), key=lambda step: estimate.bill(estimate.basis, step / SHARE_STEPS))
     return max(fitting - 1, 0) / SHARE_STEPS
 
 
@@ -86,15 +84,9 @@ class _Bid:
     @classmethod
     def of(cls, search: Search) -> "_Bid":
         task = search.today.task
-        policies = frontier(
-            [each for each in search.policies if each.fits_latency], lambda each: each.bill_usd or 0
-        )
-        items = (
-            (task.monthly_volume or 0) * task.admit_share * (1 if task.worth_usd is None else task.worth_usd)
-        )
-        points = tuple(
-            (policy.bill_usd or 0, items * policy.quality, at) for at, policy in enumerate(policies)
-        )
+        policies = frontier([each for each in search.policies if each.fits_latency], lambda each: each.bill_usd or 0)
+        items = (task.monthly_volume or 0) * task.admit_share * (1 if task.worth_usd is None else task.worth_usd)
+        points = tuple((policy.bill_usd or 0, items * policy.quality, at) for at, policy in enumerate(policies))
         return cls(search, policies, Menu(points, None if task.must_serve and points else idle_cost(search)))
 
     @property
@@ -127,11 +119,7 @@ class _Bid:
                 if c > cost and v > value
             ]
         within = options if option == NONE else [options[option]]
-        return [
-            NextDollar(self.name, value / (cost - idle), 0.0)
-            for cost, value, _ in within
-            if cost > idle and value
-        ]
+        return [NextDollar(self.name, value / (cost - idle), 0.0) for cost, value, _ in within if cost > idle and value]
 
 
 class Market:
@@ -224,6 +212,4 @@ class Market:
         )
         next_dollar = max(steps, key=lambda step: step.results, default=None)
         results = math.fsum(grant.results for grant in grants)
-        return Portfolio(
-            budget, spent, results, smallest, enough, next_dollar, cut, dropped, self._curves[top], grants
-        )
+        return Portfolio(budget, spent, results, smallest, enough, next_dollar, cut, dropped, self._curves[top], grants)

@@ -20,9 +20,7 @@ def _runs_worth(estimate: Estimate, share: Callable[[Step, bool], Cells]) -> flo
     return 1 / doubt if doubt else math.inf
 
 
-def _widened(
-    estimate: Estimate, figure: Callable[[Outcome], float], centre: float, low: float, high: float
-) -> Range:
+def _widened(estimate: Estimate, figure: Callable[[Outcome], float], centre: float, low: float, high: float) -> Range:
     """The range, with the doubt about extrapolated pass rates added to each side."""
     ends = [centre, *map(figure, estimate.extremes or ())]
     return Range(

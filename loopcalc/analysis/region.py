@@ -47,9 +47,7 @@ def region(case: Case, sheet_volume: float | None = None) -> Region | None:
             return None
         stopped.append(barred or ("latency" if wait > tolerated else None))
         most.append(
-            (top.task.monthly_volume or 1) * budget / bill
-            if bill and not task.hand_over_at_budget
-            else math.inf
+            (top.task.monthly_volume or 1) * budget / bill if bill and not task.hand_over_at_budget else math.inf
         )
     return Region(
         task.max_attempts,

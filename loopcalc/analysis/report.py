@@ -33,9 +33,7 @@ class Prospect(Result):
 
     def to_dict(self) -> dict[str, Any]:
         entries = zip(self.verdicts, self.forecasts, self.plan, strict=True)
-        tasks = [
-            verdict.to_dict() | ahead.to_dict() | {"plan": best.to_dict()} for verdict, ahead, best in entries
-        ]
+        tasks = [verdict.to_dict() | ahead.to_dict() | {"plan": best.to_dict()} for verdict, ahead, best in entries]
         return {"tasks": tasks, "total": self.forecasts.to_dict()["total"]}
 
 
@@ -63,9 +61,7 @@ class Report(Result):
         """The tasks that have a budget, and are not known to be within it."""
         if isinstance(self.body, Statement):
             return [
-                each.task
-                for each in self.body
-                if each.monthly_budget_usd is not None and each.over_budget is not False
+                each.task for each in self.body if each.monthly_budget_usd is not None and each.over_budget is not False
             ]
         return [
             each.task
@@ -84,14 +80,11 @@ class Report(Result):
         rows = {"tasks": whole["tasks"], "gates": under("gates")}
         if isinstance(self.body, Statement):
             days = [
-                {"day": f"{whole['month']}-{day:02}", "cost_usd": usd}
-                for day, usd in enumerate(whole["daily_usd"], 1)
+                {"day": f"{whole['month']}-{day:02}", "cost_usd": usd} for day, usd in enumerate(whole["daily_usd"], 1)
             ]
             rows |= {"daily": days, "actions": whole["actions"]}
         else:
             rows["attempts"] = under("attempts")
         return {
-            name: pd.DataFrame([dict(flat(row)) for row in each], dtype=object)
-            for name, each in rows.items()
-            if each
+            name: pd.DataFrame([dict(flat(row)) for row in each], dtype=object) for name, each in rows.items() if each
         }

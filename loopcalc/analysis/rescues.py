@@ -37,14 +37,10 @@ class Rescue:
 
 def _headroom(estimate: Estimate) -> float:
     found = gates.latency(estimate), gates.cost(estimate)
-    return min(
-        (gate.headroom / (gate.limit or 1) for gate in found if gate.headroom is not None), default=-1.0
-    )
+    return min((gate.headroom / (gate.limit or 1) for gate in found if gate.headroom is not None), default=-1.0)
 
 
-def _needed(
-    estimate: Estimate, changes: Callable[[float], Changes], start: float, end: float
-) -> float | None:
+def _needed(estimate: Estimate, changes: Callable[[float], Changes], start: float, end: float) -> float | None:
     return crossing(lambda value: _headroom(Estimate.of(estimate.case.replace(**changes(value)))), start, end)
 
 
@@ -76,12 +72,7 @@ def _ways(estimate: Estimate, failed: list[str]) -> Iterator[tuple[str, Changes,
         if estimate.judged and items > 0:
 
             def cost_headroom(admit: float) -> float:
-                return (
-                    gates.cost(
-                        Estimate.of(estimate.case.replace(**_likely_failures(estimate, admit)))
-                    ).headroom
-                    or 0
-                )
+                return gates.cost(Estimate.of(estimate.case.replace(**_likely_failures(estimate, admit)))).headroom or 0
 
             if admit := crossing(cost_headroom, task.admit_share, 0):
                 note = "Assumes a perfect screen; put its measured rates in admitted_pass_rates."
@@ -98,24 +89,15 @@ def _ways(estimate: Estimate, failed: list[str]) -> Iterator[tuple[str, Changes,
     for column, name in names.items():
         if "cost" in failed or column == "cache_hit_share":
             today, best = getattr(task, column), 0.0 if column == "price_factor" else 0.999
-            value = (
-                today * ASSUMED[column] if column == "price_factor" else today + (1 - today) * ASSUMED[column]
-            )
+            value = today * ASSUMED[column] if column == "price_factor" else today + (1 - today) * ASSUMED[column]
             enough = _needed(estimate, lambda value, column=column: {column: value}, today, best)  # type: ignore[misc]
-            note = (
-                "No value is enough alone." if enough is None else f"Enough alone at {words.number(enough)}."
-            )
+            note = "No value is enough alone." if enough is None else f"Enough alone at {words.number(enough)}."
             yield (
                 name,
                 {column: value},
                 f"Assumed{', at the same quality' * (column == 'price_factor')}. {note}",
             )
-    if (
-        "cost" in failed
-        and not task.batch
-        and generation_calls(task, 0)
-        and estimate.table.cost_source == "assumed"
-    ):
+    if "cost" in failed and not task.batch and generation_calls(task, 0) and estimate.table.cost_source == "assumed":
         yield (
             "batch prices",
             {"batch": True},
@@ -131,17 +113,13 @@ def _results(estimate: Estimate, correct: bool) -> float:
     return estimate.runs_per_month * (estimate.correct_rate if correct else estimate.pass_rate)
 
 
-def compared(
-    name: str, settings: Changes, before: Estimate, after: Estimate, note: str | None = None
-) -> Rescue:
+def compared(name: str, settings: Changes, before: Estimate, after: Estimate, note: str | None = None) -> Rescue:
     checks = gates.four_gates(after)
     correct = not math.isnan(before.correct_rate + after.correct_rate)
     if after.task.hand_over_at_budget:
         day = after.hand_over_day
         note = (
-            f"People take over on day {day} of an ordinary month."
-            if day
-            else "An ordinary month never needs people."
+            f"People take over on day {day} of an ordinary month." if day else "An ordinary month never needs people."
         )
     return Rescue(
         rescue=name,

@@ -20,10 +20,9 @@ WIDEST = 1000
 """A flip is looked for between a thousandth and a thousand times today's value."""
 LIMIT_COLUMNS = ("evaluator_agreement", "min_agreement", "tolerated_latency_ms", "monthly_budget_usd")
 GUESSED_COLUMNS = (
-    "generation_p95_ms evaluation_p95_ms generation_cost_usd evaluation_cost_usd generation_input_tokens "
-    "generation_output_tokens evaluation_input_tokens context_growth_tokens cached_share turns_p95 max_turns "
-    "turn_p95_ms tool_p95_ms turn_growth_tokens wait_rate pass_rates stall_rate"
-).split()
+    *(column for column in COLUMNS if column.endswith(("_p95_ms", "ion_cost_usd", "_tokens"))),
+    *("cached_share", "turns_p95", "max_turns", "wait_rate", "pass_rates", "stall_rate"),
+)
 OTHER_COLUMNS = ("monthly_volume", "max_attempts", "time_budget_ms", "admit_share", "bypass_cost_usd")
 
 
@@ -60,7 +59,7 @@ class Sensitivity(Result):
 
 
 def value_of(task: Task, column: str) -> float | None:
-    value = getattr(task, column)
+    value: float | tuple[float, ...] | None = getattr(task, column)
     return value[0] if isinstance(value, tuple) else value
 
 
@@ -69,12 +68,10 @@ def moved(task: Task, column: str, value: float) -> dict[str, Any]:
     factor = value / (value_of(task, column) or math.inf)
     if COLUMNS[column] == "share list":
         return {column: (value, *(round(min(rate * factor, 1.0), 3) for rate in getattr(task, column)[1:]))}
-    partners = ("monthly_volume_p05", "monthly_volume_p95") if column == "monthly_volume" else ()
+    partners: tuple[str, ...] = ("monthly_volume_p05", "monthly_volume_p95") if column == "monthly_volume" else ()
     partners += (column.replace("p95", "p50"),) * ("p95" in column)
     least = {"turns_p50": 1, "monthly_volume_p05": 1e-9}
-    scaled = {
-        name: max(was * factor, least.get(name, 0)) for name in partners if (was := getattr(task, name))
-    }
+    scaled = {name: max(was * factor, least.get(name, 0)) for name in partners if (was := getattr(task, name))}
     return {**scaled, column: value}
 
 
@@ -88,17 +85,13 @@ def margin(estimate: Estimate) -> float:
     """The least headroom of any gate, as a share of its limit. Negative means rejected."""
     found = gates.four_gates(estimate)
     shares = [
-        gate.headroom / (gate.limit or 1)
-        for gate in found
-        if gate.headroom is not None and gate.status != "unknown"
+        gate.headroom / (gate.limit or 1) for gate in found if gate.headroom is not None and gate.status != "unknown"
     ]
     stuck = any(gate.status == "fail" and (gate.headroom is None or gate.headroom >= 0) for gate in found)
     return -1.0 if stuck else min(shares, default=1.0)
 
 
-def crossing(
-    margin_at: Callable[[float], float], start: float, end: float, whole: bool = False
-) -> float | None:
+def crossing(margin_at: Callable[[float], float], start: float, end: float, whole: bool = False) -> float | None:
     """The last value, to four figures, with a margin of 0 or more, if the two ends differ in that."""
     from scipy.optimize import brentq
 
@@ -121,9 +114,7 @@ def crossing(
     unit = 1 if whole else 10.0 ** (math.floor(math.log10(max(root, 1e-12))) - 3)
     toward = 1 if passing > root else -1
     nearby = (rounded((round(root / unit) + toward * step) * unit) for step in range(-1, 3))
-    return next(
-        (value for value in nearby if min(start, end) <= value <= max(start, end) and at(value) >= 0), passing
-    )
+    return next((value for value in nearby if min(start, end) <= value <= max(start, end) and at(value) >= 0), passing)
 
 
 def flip(case: Case, task: Task, column: str) -> float | None:
@@ -182,30 +173,22 @@ def sensitivity(case: Case, quick: bool = False) -> Sensitivity:
     bill, wait = _figures(estimate)
     columns = [*_columns(estimate), *["shared_slowness"] * (estimate.table.time_source == "assumed")]
     swings = [
-        _swing(case, estimate.task, column, rows)
-        for column in columns
-        if not (quick and column in LIMIT_COLUMNS)
+        _swing(case, estimate.task, column, rows) for column in columns if not (quick and column in LIMIT_COLUMNS)
     ]
     if estimate.runs:
         cost, waits = ranges.cost_per_run(estimate), ranges.latency_p95(estimate)
         bills = [
-            None
-            if usd is None or bill is None
-            else bill + (usd - estimate.cost_per_run) * estimate.runs_per_month
+            None if usd is None or bill is None else bill + (usd - estimate.cost_per_run) * estimate.runs_per_month
             for usd in (cost.p05, cost.p95)
         ]
-        swings.append(
-            Swing("sampling noise", None, (None, None), (bills[0], bills[1]), (waits.p05, waits.p95), None)
-        )
+        swings.append(Swing("sampling noise", None, (None, None), (bills[0], bills[1]), (waits.p05, waits.p95), None))
 
     def reach(swing: Swing) -> tuple[float, ...]:
         return swing.reach("monthly_cost_usd"), swing.reach("latency_p95_ms")
 
     verdict = gates.gates(estimate)
     kept = (
-        swing
-        for swing in swings
-        if any(reach(swing)) or swing.flips_at is not None or swing.input == "shared_slowness"
+        swing for swing in swings if any(reach(swing)) or swing.flips_at is not None or swing.input == "shared_slowness"
     )
     undecided = tuple(f"{gate.gate}: {gate.undecided}" for gate in verdict.gates if gate.undecided)
     return Sensitivity(

@@ -94,29 +94,25 @@ def _planned_actions(months: Sequence[TaskMonth]) -> Iterator[Action]:
         today, after = best.today_monthly_cost_usd, best.monthly_cost_usd.expected
         saves = None if today is None or after is None else today - after
         if best.admit_share == 0:
-            yield Action(
-                month.task, "plan", None, best.reason.removesuffix(": see the rescues.").rstrip(".") + "."
-            )
+            yield Action(month.task, "plan", None, best.reason.removesuffix(": see the rescues.").rstrip(".") + ".")
         elif best.chosen and best.today and saves and today and saves > max(SMALLEST_ACTION_USD, today / 50):
             share = f", for {words.percent(best.admit_share)} of the items" if best.admit_share != 1 else ""
-            why = (
-                ""
-                if best.today.fits_budget and best.today.fits_latency
-                else " Today's exits do not meet its limits."
-            )
+            why = "" if best.today.fits_budget and best.today.fits_latency else " Today's exits do not meet its limits."
             quality = f"{words.percent(best.chosen.quality)} of runs would be {best.quality}, against {words.percent(best.today.quality)}"
             text = f"Run it with {best.chosen.described.lower()}{share}: {quality}.{why}"
-            yield Action(month.task, "plan", saves, " ".join([text, *best.cautions[-1:]]))
+            yield Action(
+                month.task,
+                "plan",
+                saves,
+                " ".join([text, *(each for each in best.cautions if not each.startswith("Today"))]),
+            )
 
 
-def statement(
-    cases: Sequence[Case], ledger: Ledger, previous: Previous | None, invoice: float | None
-) -> Statement:
+def statement(cases: Sequence[Case], ledger: Ledger, previous: Previous | None, invoice: float | None) -> Statement:
     period, covered, cells = ledger.period, ledger.covered, ledger.cells
     logged = {name_key(name): name for name in sorted(set(cells["task"]) | set(ledger.log.tasks))}
     names = [
-        case.task.task if case.task.task in logged.values() else logged.get(name_key(case.task.task))
-        for case in cases
+        case.task.task if case.task.task in logged.values() else logged.get(name_key(case.task.task)) for case in cases
     ]
     months = tuple(
         task_month(case, name, ledger, len(cases), previous.tasks.get(case.task.task) if previous else None)
@@ -130,14 +126,9 @@ def statement(
     causes = cents = None
     if planned is not None:
         used = dict.fromkeys(cause for month in explained for cause in month.variance_usd or ())
-        causes = {
-            cause: math.fsum((month.variance_usd or {}).get(cause, 0) for month in explained)
-            for cause in used
-        }
+        causes = {cause: math.fsum((month.variance_usd or {}).get(cause, 0) for month in explained) for cause in used}
         unplanned = math.fsum(month.actual_cost_usd or 0 for month in months if month.variance_usd is None)
-        causes = variance.summing_to(
-            causes | {"unplanned": unplanned, "outside_tasks": outside}, usd - planned
-        )
+        causes = variance.summing_to(causes | {"unplanned": unplanned, "outside_tasks": outside}, usd - planned)
         cents = variance.summing_to(causes, round(usd, 2) - round(planned, 2), 2)
 
     audits = audit(ledger.log, [case.task for case in cases], (period.start, period.end))
@@ -156,7 +147,7 @@ def statement(
         ),
     ]
     ran = {finding.kind for _, finding in findings if finding.count is not None}
-    slots, share = ledger.slots["usd"].to_dict(), len(covered) / period.days
+    slots, share = dict(zip(ledger.slots.index, ledger.slots["usd"], strict=True)), len(covered) / period.days
     daily = tuple(slots.get(day, 0.0) if day in covered else None for day in range(period.days))
     running = np.cumsum([each or 0 for each in daily]).tolist()
     budget = sum_known([month.monthly_budget_usd for month in months])
@@ -178,9 +169,7 @@ def statement(
             tasks_over_budget=tuple(month.task for month in months if month.over_budget),
             tasks_without_plan=tuple(month.task for month in months if month.planned_cost_usd is None),
             next_month=total_of([month.outlook for month in months]),
-            last_forecast=Held.of(
-                previous.total if previous else None, None if unpriced else (usd - outside) / share
-            ),
+            last_forecast=Held.of(previous.total if previous else None, None if unpriced else (usd - outside) / share),
         ),
         daily_usd=daily,
         daily_budget_usd=ratio(budget, period.days),
@@ -188,9 +177,7 @@ def statement(
             (day for day, sum_ in enumerate(running, 1) if budget is not None and round(sum_, 9) > budget),
             None,
         ),
-        earlier_months_usd={
-            period.shifted(int(slot)).name: value for slot, value in slots.items() if slot < 0
-        },
+        earlier_months_usd={period.shifted(int(slot)).name: value for slot, value in slots.items() if slot < 0},
         actions=tuple(sorted(actions, key=lambda action: (action.usd is None, -(action.usd or 0)))),
         trust=Trust(
             calls=int(cells["calls"].sum()),

@@ -43,9 +43,7 @@ class Makeup:
         read, write = self.caching[..., 0], self.caching[..., 1]
         fresh_usd, read_usd, write_usd, output_usd = np.moveaxis(self.price, -1, 0)
         input_usd = (1 - read - write) * fresh_usd + read * read_usd + write * write_usd
-        return np.asarray(
-            self.tokens[..., 0] * input_usd + self.tokens[..., 1] * output_usd + self.unexplained
-        )
+        return np.asarray(self.tokens[..., 0] * input_usd + self.tokens[..., 1] * output_usd + self.unexplained)
 
     def usd(self) -> float:
         return self.volume * float(self.attempts @ self.each_usd().sum(axis=1))
@@ -73,9 +71,7 @@ def planned(estimate: Estimate, share: float, length: int) -> Makeup:
     looped = 1 - task.cache_hit_share
     started = [share * looped for share in estimate.outcome.by_attempt(lambda step: step.shares["started"])]
     all_usd = estimate.outcome.by_attempt(lambda step: step.mean_cost_usd)
-    generation_usd = estimate.outcome.by_attempt(
-        lambda step: step.mean(step.started, step.attempt.generation_usd)
-    )
+    generation_usd = estimate.outcome.by_attempt(lambda step: step.mean(step.started, step.attempt.generation_usd))
     reached = np.pad(started, (0, length - len(started))) / (looped or 1)
     shapes = ((length, 2, 2), (length, 2, 4), (length, 2, 2), (length, 2))
     makeup = Makeup(estimate.runs_per_month * share * looped, reached, *map(np.zeros, shapes))
@@ -105,13 +101,9 @@ def actual(plan: Makeup, cells: "pd.DataFrame", attempts: "pd.DataFrame", pricin
     prices = np.zeros_like(plan.price)
     for row in cells[cells["attempt"] > 0].to_dict("records"):
         cell = row["attempt"] - 1, STAGES.index(row["stage"])
-        sums[cell] += [
-            row[name] for name in ("input", "output", "read", "write", "usd", "unpriced", "uncounted")
-        ]
+        sums[cell] += [row[name] for name in ("input", "output", "read", "write", "usd", "unpriced", "uncounted")]
         rates = _rates(pricing, row["model"]) if isinstance(row["model"], str) else None
-        prices[cell] += (plan.price[cell] if rates is None else rates) * (
-            [row["input"]] * 3 + [row["output"]]
-        )
+        prices[cell] += (plan.price[cell] if rates is None else rates) * ([row["input"]] * 3 + [row["output"]])
     for cell in itertools.product(np.flatnonzero(made).tolist(), (0, 1)):
         tokens_in, tokens_out, read, write, usd, unpriced, uncounted = sums[cell] / made[cell[0]]
         if not plan.tokens[cell].any() or unpriced or uncounted:

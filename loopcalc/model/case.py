@@ -19,11 +19,12 @@ from loopcalc.model.logged import logged_table
 from loopcalc.model.prices import Prices
 from loopcalc.model.runs import Attempt, Bound, Runs, Table, or_nan
 from loopcalc.model.task import MOST_ATTEMPTS, Task
+from loopcalc.spreadsheet import from_text
 
 
 def name_key(name: str) -> str:
     """Task names match across files whatever their case, width and spacing."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", from_text(name)).casefold().split())
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +55,7 @@ class Case:
         if self.logged is None or (sample := selection.thinned(self.logged, most)) is self.logged:
             return self
         coverage = len(np.unique(sample.input)) / len(np.unique(self.logged.input))
-        note = (
-            f"This view uses {most:,} of the {self.logged.run[-1] + 1:,} runs; commands and reports use all."
-        )
+        note = f"This view uses {most:,} of the {self.logged.run[-1] + 1:,} runs; commands and reports use all."
         return replace(self, logged=sample, coverage=self.coverage * coverage, notes=(*self.notes, note))
 
     def settled(self) -> tuple[Task, tuple[str, ...]]:

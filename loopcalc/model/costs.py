@@ -34,9 +34,7 @@ class Pricing:
     when: datetime | None = None
 
     def cost(self, model: str, tokens_in: Cells, tokens_out: Cells, cached: Cells, batch: bool) -> Cells:
-        usd = self.prices.cost(
-            model, tokens_in, tokens_out, cache_read_tokens=cached, when=self.when, batch=batch
-        )
+        usd = self.prices.cost(model, tokens_in, tokens_out, cache_read_tokens=cached, when=self.when, batch=batch)
         return math.nan if usd is None else usd
 
     def running_cost(self, calls: Calls) -> Floats:
@@ -54,11 +52,7 @@ class Pricing:
 def generation_models(task: Task) -> list[str]:
     """A model for each attempt; the last one serves the rest."""
     names = task.swap_model or task.generation_model or ""
-    return [
-        name
-        for name in re.split(r"\s*(?:-?>|[,;])\s*" if re.search("[>,;]", names) else r"\s+", names)
-        if name
-    ]
+    return [name for name in re.split(r"\s*(?:-?>|[,;])\s*" if re.search("[>,;]", names) else r"\s+", names) if name]
 
 
 def generation_calls(task: Task, attempt: int) -> Calls | None:
@@ -75,12 +69,7 @@ def generation_calls(task: Task, attempt: int) -> Calls | None:
 
 def evaluation_calls(task: Task) -> Calls | None:
     tokens_in, tokens_out = task.evaluation_input_tokens, task.evaluation_output_tokens
-    if (
-        task.evaluation_cost_usd is not None
-        or not task.evaluation_model
-        or tokens_in is None
-        or tokens_out is None
-    ):
+    if task.evaluation_cost_usd is not None or not task.evaluation_model or tokens_in is None or tokens_out is None:
         return None
     return Calls(task.evaluation_model, np.array([tokens_in]), tokens_out, 0.0, task.batch)
 
@@ -111,8 +100,6 @@ def price_notes(task: Task, cap: int, pricing: Pricing) -> list[str]:
     stages = [generation_calls(task, attempt) for attempt in range(min(cap, len(generation_models(task))))]
     models = dict.fromkeys(calls.model for calls in [*stages, evaluation_calls(task)] if calls)
     notes = [pricing.note(model) for model in models]
-    if not any(stages) and (
-        task.context_growth_tokens or task.turn_growth_tokens or task.cached_share or task.batch
-    ):
+    if not any(stages) and (task.context_growth_tokens or task.turn_growth_tokens or task.cached_share or task.batch):
         notes.append("Token growth, caching and batch rates count only where cost is priced from tokens.")
     return notes

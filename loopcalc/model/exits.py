@@ -35,9 +35,7 @@ class Exits:
 
     def passes(self, passed: Cells, score: Cells) -> Cells:
         """The verdict: by score where there is a score and a ``min_score``, else the evaluator's own."""
-        return (
-            passed if self.min_score is None else np.where(np.isnan(score), passed, score >= self.min_score)
-        )
+        return passed if self.min_score is None else np.where(np.isnan(score), passed, score >= self.min_score)
 
     def stalls(self, score: Cells, score_before: Cells) -> Cells:
         """1 where the score gained less than ``min_gain``. A gain of exactly that is progress."""
@@ -130,7 +128,5 @@ def apply_exits(runs: Runs, time_budget_ms: float | None, mode: ClockMode) -> It
             failed = failed - stalled
         continued = failed if time_budget_ms is None else failed * (elapsed < time_budget_ms)
         scale = runs.share / runs.rows
-        yield Step(
-            attempt, scale, started, interrupted, passed, stalled, failed, continued, elapsed, cost, spent
-        )
+        yield Step(attempt, scale, started, interrupted, passed, stalled, failed, continued, elapsed, cost, spent)
         started = continued

@@ -26,7 +26,7 @@ def rows_for(task: Task, cap: int) -> int:
         (task.evaluation_p50_ms, task.evaluation_p95_ms),
     ]
     widest = max(sigma(*pair) for pair in [*pairs, (task.turns_p50, task.turns_p95)])
-    rows = 2 ** (15 + int(np.searchsorted([0.7, 1.05, 1.4], widest)))
+    rows: int = 2 ** (15 + int(np.searchsorted([0.7, 1.05, 1.4], widest)))
     while rows * cap > MOST_CELLS:
         rows //= 2
     return rows
@@ -44,11 +44,7 @@ def scores(task: Task, rows: int) -> Iterator[Floats]:
 def sheet_rates(task: Task, cap: int) -> tuple[Rates | None, Source]:
     if task.admitted_pass_rates and task.admit_share < 1:
         return pass_rates.extend(np.array(task.admitted_pass_rates), cap), "assumed"
-    if (
-        task.passed_on_attempt
-        and task.never_passed is not None
-        and sum(task.passed_on_attempt) + task.never_passed
-    ):
+    if task.passed_on_attempt and task.never_passed is not None and sum(task.passed_on_attempt) + task.never_passed:
         rates, runs = pass_rates.from_counts(task.passed_on_attempt, task.never_passed)
         return pass_rates.extend(rates, cap, runs), "measured"
     if task.pass_rates:
@@ -79,9 +75,7 @@ def rate_notes(rates: Rates | None) -> list[str]:
         return []
     later = rates.rates[rates.known :]
     shown = ", ".join(f"{rate:.0%}" for rate in later[:4]) + (", ..." if len(later) > 4 else "")
-    return [
-        f"From attempt {rates.known + 1} the pass rates are extrapolated ({shown}): the items left are harder."
-    ]
+    return [f"From attempt {rates.known + 1} the pass rates are extrapolated ({shown}): the items left are harder."]
 
 
 def _timed_by_turn(task: Task) -> bool:
@@ -122,9 +116,7 @@ def guessed_table(task: Task, cap: int, judge: JudgeError, pricing: Pricing, row
         held = replace(attempts[0], evaluation_ms=attempts[0].evaluation_ms + wait_ms)
         parts.append(Runs((held, *attempts[1:]), task.wait_rate))
     elif task.wait_rate:
-        parts.append(
-            Runs(tuple(replace(each, passes=0.0, passes_range=None) for each in attempts), task.wait_rate)
-        )
+        parts.append(Runs(tuple(replace(each, passes=0.0, passes_range=None) for each in attempts), task.wait_rate))
     timed = known(attempts[0].generation_ms) and known(attempts[0].evaluation_ms) and known(wait_ms)
     priced = all(known(each.generation_usd) for each in attempts) and known(evaluation_usd)
     return Table(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from loopcalc.model import costs, guessed, pass_rates
-from loopcalc.model.attempts import Attempts, Floats, Ints
+from loopcalc.model.attempts import Attempts, Bools, Floats, Ints
 from loopcalc.model.costs import Pricing
 from loopcalc.model.judge import JudgeError
 from loopcalc.model.pass_rates import Rates
@@ -61,9 +61,7 @@ class _Filler:
         return self.measures[name].p95(k) if name.endswith("_ms") else self.level(name, k)
 
 
-def _measures(
-    replay: Replay, task: Task, guess: Table, pricing: Pricing
-) -> tuple[dict[str, Measure], list[str]]:
+def _measures(replay: Replay, task: Task, guess: Table, pricing: Pricing) -> tuple[dict[str, Measure], list[str]]:
     """The times and costs that the log gives, and a note on each that it does not."""
     logged, notes = replay.logged, []
     values: dict[str, Floats] = {name: getattr(logged, name) for name in FIELDS}
@@ -88,11 +86,7 @@ def _measures(
             sheet = np.array([getattr(bound, name) for bound in guess.bounds])
             values[name] = np.where(unpriced, sheet[np.minimum(logged.attempt, len(sheet)) - 1], values[name])
             stand_in = not np.isnan(values[name][unpriced]).any()
-            then = (
-                "the sheet's cost stands in"
-                if stand_in
-                else "the cost is unknown. Add the model to a price file"
-            )
+            then = "the sheet's cost stands in" if stand_in else "the cost is unknown. Add the model to a price file"
             notes.append(f"{unpriced.sum():,} logged attempts have a {name[:-4]} without a price, so {then}.")
             if unpriced.sum() == replay.finished.sum() or not stand_in:
                 del values[name]
@@ -111,9 +105,7 @@ def _repriced(logged: Attempts, task: Task, pricing: Pricing) -> Floats:
     return np.array(usd)[np.minimum(logged.attempt, len(models)) - 1, np.arange(len(calls))]
 
 
-def _replayed(
-    replay: Replay, filler: _Filler, rates: Rates | None, task: Task, judge: JudgeError, runs: Ints
-) -> Runs:
+def _replayed(replay: Replay, filler: _Filler, rates: Rates | None, task: Task, judge: JudgeError, runs: Ints) -> Runs:
     """The logged runs. One that stopped unpassed goes on with attempts like the other runs'."""
     logged, cap = replay.logged, len(filler.guess.bounds)
     starts, lengths = replay.starts[runs], replay.lengths[runs]
@@ -146,7 +138,7 @@ def _replayed(
                 passes_range=(np.where(done, verdicts, low * ~hard[:rows]), np.where(done, verdicts, high))
                 if marked.any()
                 else None,
-                stalls=_stalls(replay, model, at, k + 1 == lengths[:rows]),
+                stalls=_stalls(replay, model, at, lengths[:rows] == k + 1),
                 right_if_passed=np.where(audited, logged.correct[at], model.right_if_passed),
                 right_if_failed=np.where(audited, logged.correct[at], model.right_if_failed),
                 doubtful=~audited * 1.0 if model.doubtful else 0.0,
@@ -156,7 +148,7 @@ def _replayed(
     return Runs(tuple(attempts))
 
 
-def _stalls(replay: Replay, model: Attempt, at: Ints, last: Floats) -> Cells:
+def _stalls(replay: Replay, model: Attempt, at: Ints, last: Bools) -> Cells:
     if not replay.judged:
         return last * 1.0
     if replay.stalls is None:
@@ -164,9 +156,7 @@ def _stalls(replay: Replay, model: Attempt, at: Ints, last: Floats) -> Cells:
     return np.where((at >= 0) & replay.finished[at], replay.stalls[at], model.stalls)
 
 
-def _modelled(
-    attempt: Attempt, k: int, replay: Replay, rates: Rates | None, task: Task, judge: JudgeError
-) -> Attempt:
+def _modelled(attempt: Attempt, k: int, replay: Replay, rates: Rates | None, task: Task, judge: JudgeError) -> Attempt:
     """The attempt at the mean rates. Audited answers come before constant error rates."""
     attempt = guessed.at_rates(attempt, k, rates, task, judge)
     right_if_passed = replay.right_share(k, 1.0, float(attempt.right_if_passed))
@@ -189,9 +179,7 @@ def _depths(replay: Replay, cap: int) -> Ints:
     return np.where(ended, np.minimum(replay.lengths, cap), cap)
 
 
-def logged_table(
-    task: Task, cap: int, logged: Attempts, judge: JudgeError, pricing: Pricing, rows: int
-) -> Table:
+def logged_table(task: Task, cap: int, logged: Attempts, judge: JudgeError, pricing: Pricing, rows: int) -> Table:
     replay = Replay.of(logged, task)
     # The log has measured the waiting and the blocked items along with the rest.
     guess = guessed.guessed_table(task.replace(wait_rate=None), cap, judge, pricing, rows)
@@ -205,9 +193,7 @@ def logged_table(
         rates, pass_source = pass_rates.extend(measured, cap, counts), "measured"
     elif replayed:
         rates, pass_source = None, "unknown"
-        notes.append(
-            "The log has no verdicts: each run is replayed as it was, and its last answer is delivered."
-        )
+        notes.append("The log has no verdicts: each run is replayed as it was, and its last answer is delivered.")
 
     def like_the_log(k: int) -> Attempt:
         cells = [filler.borrowed(name, k, rows) for name in FIELDS]
@@ -217,18 +203,12 @@ def logged_table(
     if replayed:
         order = np.argsort(-_depths(replay, cap).astype(np.int16), kind="stable")
         # Guessed durations need more rows than a small log has, so its runs are repeated.
-        drawn = any(
-            name not in measures and isinstance(filler.guessed(name, 0, 1), np.ndarray) for name in FIELDS
-        )
-        runs = _replayed(
-            replay, filler, rates, task, judge, np.repeat(order, -(-rows // len(order)) if drawn else 1)
-        )
+        drawn = any(name not in measures and isinstance(filler.guessed(name, 0, 1), np.ndarray) for name in FIELDS)
+        runs = _replayed(replay, filler, rates, task, judge, np.repeat(order, -(-rows // len(order)) if drawn else 1))
         months = logged.started_s[logged.attempt == 1][order].astype("datetime64[s]").astype("datetime64[M]")
         sample = Sample(logged.input[logged.attempt == 1][order], months.astype(np.int64))
     else:
-        runs = Runs(
-            tuple(_modelled(each, k, replay, rates, task, judge) for k, each in enumerate(longest.attempts))
-        )
+        runs = Runs(tuple(_modelled(each, k, replay, rates, task, judge) for k, each in enumerate(longest.attempts)))
         sample = None
 
     def source(names: tuple[str, ...]) -> Source:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -29,9 +30,7 @@ class Outcome:
         return sum(figure(step) for steps in self.parts for step in steps)
 
     def by_attempt(self, figure: Callable[[Step], float]) -> list[float]:
-        return [
-            sum(figure(steps[k]) for steps in self.parts if k < len(steps)) for k in range(len(self.parts[0]))
-        ]
+        return [sum(figure(steps[k]) for steps in self.parts if k < len(steps)) for k in range(len(self.parts[0]))]
 
     @cached_property
     def mean_attempts(self) -> float:
@@ -50,9 +49,7 @@ class Outcome:
                 end["quality"] += shares["passed"]
                 end["no_progress"] += shares["stalled"]
                 end["cap"] += shares["failed"] * last
-                end["time_budget"] += shares["interrupted"] + (shares["failed"] - shares["continued"]) * (
-                    not last
-                )
+                end["time_budget"] += shares["interrupted"] + (shares["failed"] - shares["continued"]) * (not last)
         return ends
 
     @cached_property
@@ -65,9 +62,7 @@ class Outcome:
 
     @cached_property
     def cost_variance(self) -> float:
-        squares = self.sum(
-            lambda step: step.mean(step.started, step.cost_usd * (2 * step.spent_usd - step.cost_usd))
-        )
+        squares = self.sum(lambda step: step.mean(step.started, step.cost_usd * (2 * step.spent_usd - step.cost_usd)))
         return max(squares - self.cost_usd**2, 0.0)
 
     @cached_property
@@ -80,9 +75,7 @@ class Outcome:
 
     @cached_property
     def extrapolated(self) -> bool:
-        return (
-            self.sum(lambda step: step.mean(step.started - step.interrupted, step.attempt.extrapolated)) > 0
-        )
+        return self.sum(lambda step: step.mean(step.started - step.interrupted, step.attempt.extrapolated)) > 0
 
     @cached_property
     def right_unpassed(self) -> float:
@@ -92,7 +85,7 @@ class Outcome:
             ended = step.stalled + step.failed - (0 if last else step.continued)
             right += step.mean(ended, step.attempt.right_if_failed)
         for steps in self.parts:
-            for before, step in zip(steps, steps[1:], strict=False):
+            for before, step in pairwise(steps):
                 right += step.mean(step.interrupted, first(before.attempt.right_if_failed, step.attempt.rows))
         return right
 

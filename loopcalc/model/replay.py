@@ -34,9 +34,7 @@ class Replay:
             # An attempt that another follows has failed, whether or not the log says so.
             passed = np.where(np.isnan(passed) & np.append(logged.attempt[1:] > 1, False), 0, passed)
         passes_before = np.cumsum(passed == 1) - (passed == 1)
-        logged = replace(logged, passed=passed).where(
-            passes_before == passes_before[logged.attempt == 1][logged.run]
-        )
+        logged = replace(logged, passed=passed).where(passes_before == passes_before[logged.attempt == 1][logged.run])
         scored = np.isfinite(logged.score).any()
         if scored and task.min_gain is not None:
             before = np.where(logged.attempt > 1, np.roll(logged.score, 1), np.nan)

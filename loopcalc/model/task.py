@@ -22,9 +22,7 @@ LIMITS = {
 }
 POSITIVE = ("time_budget_ms", "time_factor", "monthly_volume_p05")
 AT_LEAST = {
-    **{
-        f"{stage}_p95_ms": f"{stage}_p50_ms" for stage in ("generation", "evaluation", "turn", "tool", "wait")
-    },
+    **{f"{stage}_p95_ms": f"{stage}_p50_ms" for stage in ("generation", "evaluation", "turn", "tool", "wait")},
     "turns_p95": "turns_p50",
     "monthly_volume": "monthly_volume_p05",
     "monthly_volume_p95": "monthly_volume",
@@ -138,9 +136,7 @@ class Task(BaseModel):
     def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed; None empties one."""
         try:
-            return type(self)(
-                **{name: value for name, value in (self.given() | changes).items() if value is not None}
-            )
+            return type(self)(**{name: value for name, value in (self.given() | changes).items() if value is not None})
         except ValidationError as error:
             raise InputError(*(f"{self.task}, {name}: {why}" for name, why in explained(error))) from None
 

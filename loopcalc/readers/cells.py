@@ -12,9 +12,7 @@ from decimal import Decimal
 
 BLANK = frozenset({"", "-", "\u2013", "\u2014", "?", "n/a", "na", "nan", "null", "tbd", "unknown"})
 YES = frozenset({"yes", "y", "true", "t", "1", "1.0", "pass", "passed", "ja", "wahr", "oui", "vrai", "はい"})
-NO = frozenset(
-    {"no", "n", "false", "f", "0", "0.0", "fail", "failed", "nein", "falsch", "non", "faux", "いいえ"}
-)
+NO = frozenset({"no", "n", "false", "f", "0", "0.0", "fail", "failed", "nein", "falsch", "non", "faux", "いいえ"})
 
 # For each kind of quantity, what a unit typed beside the number multiplies it by.
 UNITS: dict[str, dict[str, str]] = {
@@ -25,9 +23,7 @@ UNITS: dict[str, dict[str, str]] = {
     "number": {},
 }
 
-_QUANTITY = re.compile(
-    r"([+-]?)(\$|us\$|usd|[€£¥])? ?([+-]?[.,]?\d(?:[\d.,' ]*\d)?\.?)(e[+-]?\d{1,3})? ?(\D*)"
-)
+_QUANTITY = re.compile(r"([+-]?)(\$|us\$|usd|[€£¥])? ?([+-]?[.,]?\d(?:[\d.,' ]*\d)?\.?)(e[+-]?\d{1,3})? ?(\D*)")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _WRITTEN_WITH = {
     mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)([{mark}]\d*)?")
@@ -77,9 +73,7 @@ def number(text: str, kind: str = "number", mark: str | None = ".", whole_expect
         # Nobody means three decimals of an item or a millisecond, whatever the rest of the file does.
         if mark is None or (whole_expected and mark in digits and not unit):
             whole = re.sub("[.,]", "", digits)
-            raise ValueError(
-                f"{text!r} could be a fraction or {whole}. Write {whole}, or {digits}0 for the fraction."
-            )
+            raise ValueError(f"{text!r} could be a fraction or {whole}. Write {whole}, or {digits}0 for the fraction.")
         marks = [mark]
     plain = re.sub(rf"[^\d{marks[0]}+-]", "", digits).replace(",", ".")
     return float(Decimal(plain + exponent) * Decimal(units[unit]) * (-1 if sign == "-" else 1))

@@ -34,9 +34,7 @@ def read_labels(path: StrPath) -> list[Labels]:
 
     raters = ("judge_pass", "human_pass", *filter(is_rater, others))
     if len(raters) == 2 and "human_pass" not in table.columns:
-        raise InputError(
-            f"{table.name}: judge_pass needs human_pass, or another rater's column, to be compared with."
-        )
+        raise InputError(f"{table.name}: judge_pass needs human_pass, or another rater's column, to be compared with.")
     problems = []
     votes: dict[str, tuple[str | None, list[list[float]]]] = {}
     parsed = {"": math.nan}

@@ -67,11 +67,7 @@ def parse(column: str, text: str, mark: str | None = ".") -> Any:
     if kind == "flag":
         return cells.flag(text)
     kind = kind if kind in cells.UNITS else "number"
-    return (
-        cells.numbers(text, kind, mark)
-        if is_list
-        else cells.number(text, kind, mark, kind in ("count", "ms"))
-    )
+    return cells.numbers(text, kind, mark) if is_list else cells.number(text, kind, mark, kind in ("count", "ms"))
 
 
 def _task(row: dict[str, str], mark: str | None) -> tuple[Task | None, list[tuple[str, str]]]:

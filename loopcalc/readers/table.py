@@ -80,9 +80,7 @@ def find_text_header(text: str, known: Collection[str]) -> Header:
     return max(headers, key=lambda header: header.known)
 
 
-def header_problems(
-    name: str, header: Header, known: Collection[str], required: Collection[str]
-) -> list[str]:
+def header_problems(name: str, header: Header, known: Collection[str], required: Collection[str]) -> list[str]:
     """Columns that are missing or that stand twice."""
     others = [cell for cell in header.names if cell not in known]
     problems = [
@@ -119,9 +117,7 @@ def read_table(source: StrPath, known: Collection[str], required: Collection[str
                 f"{path.name}, row {number}: {len(typed)} cells under {len(header.names)} columns. "
                 f"Put quotes round a cell that holds {header.separator!r}."
             )
-        rows.append(
-            (number, {name: cell for name, cell in zip(header.names, typed, strict=False) if name and cell})
-        )
+        rows.append((number, {name: cell for name, cell in zip(header.names, typed, strict=False) if name and cell}))
     if problems or not rows:
         raise InputError(*problems or [f"{path.name}: there are no rows under the header."])
     return Table(path.name, tuple(filter(None, header.names)), tuple(rows), header.separator)
@@ -134,10 +130,7 @@ def _is_data(typed: list[str], header: Header) -> bool:
         not filled
         or (len(filled) == 1 and filled[0].startswith("# "))
         or TOTAL.fullmatch(cells.folded(filled[0]))
-        or (
-            cells.identifier(typed[0]) == header.names[0]
-            and find_header([typed], header.names).known >= header.known
-        )
+        or (cells.identifier(typed[0]) == header.names[0] and find_header([typed], header.names).known >= header.known)
     )
 
 
@@ -163,13 +156,7 @@ def _records(text: str, separator: str, strict: bool) -> Iterator[list[str]]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     for record in reader:
         # The csv module lets an unclosed quote swallow the rest of the file.
-        if (
-            strict
-            and record
-            and record[-1].count("\n") > 1
-            and separator in record[-1]
-            and text.count('"') % 2
-        ):
+        if strict and record and record[-1].count("\n") > 1 and separator in record[-1] and text.count('"') % 2:
             raise csv.Error(
                 f"a quote that opens on line {reader.line_num - record[-1].count(chr(10)) + 1} is never closed"
             )
@@ -188,9 +175,7 @@ def _workbook(path: Path, known: Collection[str]) -> tuple[Header, list[list[str
         sheets = [
             [
                 [_as_text(cell) for cell in row]
-                for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                    skip_empty_area=False
-                )
+                for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             ]
             for name in book.sheet_names
         ]

@@ -3,10 +3,11 @@
 Every string in a block is plain text; the renderers do all escaping.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from loopcalc import words
 from loopcalc.views.frame import Frame
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class Bar:
     """A value as a bar on a scale from 0 to ``most``, with its limit as a tick."""
 
     text: str
-    value: float | None
+    value: float
     most: float
     limit: float | None = None
     status: str = ""
@@ -60,8 +61,15 @@ class Grid:
 
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
-    total: bool = False
-    """Whether the last row sums the others."""
+    total: Sequence[Cell] | None = None
+
+
+Row = TypeVar("Row")
+Columns = Mapping[str, Callable[[Row], Cell]]
+
+
+def grid(items: Iterable[Row], columns: Columns[Row], total: Sequence[Cell] | None = None) -> Grid:
+    return Grid(list(columns), [[cell(item) for cell in columns.values()] for item in items], total)
 
 
 @dataclass(frozen=True)
@@ -95,10 +103,10 @@ def notes(pairs: Iterable[tuple[str, Sequence[str]]]) -> Bullets:
     def who(names: list[str]) -> str:
         if len(names) == len(everyone):
             return "" if len(names) == 1 else "All tasks: "
-        return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "") + ": "
+        return f"{words.listed(names, 5)}: "
 
     return Bullets([who(names) + note for note, names in tasks.items()], "note")
 
 
 def is_empty(block: Block) -> bool:
-    return (isinstance(block, Bullets) and not block.items) or (isinstance(block, Grid) and not block.rows)
+    return not all(getattr(block, part, True) for part in ("text", "items", "rows"))

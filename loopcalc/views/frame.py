@@ -101,7 +101,7 @@ class Frame:
             Patch(label=label, **FILLS[name]) if name in FILLS else Line2D([], [], label=label, **LINES[name])
             for label, name in self.legend
         ]
-        place = {
+        place: dict[str, Any] = {
             "loc": "upper center",
             "bbox_to_anchor": (0.52, 1.02),
             "bbox_transform": axes.figure.transFigure,

@@ -1,6 +1,6 @@
 """Blocks as HTML: the one place where users' text is escaped for a browser."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
@@ -23,6 +23,7 @@ SIGNS = {"pass": "\u2713", "fail": "\u2717", "unknown": "?"}
 # Without these classes MathJax turns "$5 and $6" into a formula.
 NO_MATHS = ("tex2jax_ignore", "mathjax_ignore")
 NARROW_COLUMNS = 3
+TILE = '<div class="tile"><span class="note">{}</span> <b>{}</b> <span class="note">{}</span></div>'
 
 
 def _cell(cell: Cell) -> str:
@@ -31,9 +32,9 @@ def _cell(cell: Cell) -> str:
     if isinstance(cell, Bar):
         scale = 100 / (cell.most or 1)
         limit = "" if cell.limit is None else f'<b style="left:{cell.limit * scale:.0f}%"></b>'
-        bar = f'<span class="bar {cell.status}"><i style="width:{(cell.value or 0) * scale:.0f}%"></i>{limit}</span>'
+        fill = f'<i style="width:{cell.value * scale:.0f}%"></i>'
         text = _cell(Mark(cell.status, cell.text) if cell.status else cell.text)
-        return text if cell.value is None else f"<span>{text}{bar}</span>"
+        return f'<span>{text}<span class="bar {cell.status}">{fill}{limit}</span></span>'
     return escape(cell)
 
 
@@ -42,12 +43,12 @@ def _grid(grid: Grid) -> str:
     classes = [' class="figure"' * name.startswith(">") for name in grid.columns]
     head = "".join(f"<th{kind}>{name}</th>" for name, kind in zip(names, classes, strict=True))
     opens = [f'<td{kind} data-column="{name}">' for name, kind in zip(names, classes, strict=True)]
-    rows = [
-        "".join(f"{start}{_cell(cell)}</td>" for start, cell in zip(opens, row, strict=True))
-        for row in grid.rows
-    ]
-    total = f'<tr class="total">{rows.pop()}</tr>' if grid.total else ""
-    body = "".join(f"<tr>{row}</tr>\n" for row in rows)
+
+    def cells(row: Sequence[Cell]) -> str:
+        return "".join(f"{start}{_cell(cell)}</td>" for start, cell in zip(opens, row, strict=True))
+
+    body = "".join(f"<tr>{cells(row)}</tr>\n" for row in grid.rows)
+    total = f'<tr class="total">{cells(grid.total)}</tr>' if grid.total else ""
     wide = ' class="wide"' * (len(names) > NARROW_COLUMNS)
     return f"<table{wide}><thead><tr>{head}</tr></thead><tbody>\n{body}{total}</tbody></table>"
 
@@ -59,14 +60,11 @@ def _block(block: Block) -> str:
         case Text():
             return f'<p class="{block.style}">{escape(block.text)}</p>'
         case Bullets():
-            return f'<ul class="{block.style}">{"".join(f"<li>{escape(item)}</li>" for item in block.items)}</ul>'
+            items = "".join(f"<li>{escape(item)}</li>" for item in block.items)
+            return f'<ul class="{block.style}">{items}</ul>'
         case Tiles():
-            tile = (
-                '<div class="tile"><span class="note">{}</span> <b>{}</b> <span class="note">{}</span></div>'
-            )
-            return (
-                f'<div class="tiles">{"".join(tile.format(*map(escape, each)) for each in block.tiles)}</div>'
-            )
+            tiles = "".join(TILE.format(*map(escape, each)) for each in block.tiles)
+            return f'<div class="tiles">{tiles}</div>'
         case Grid():
             return _grid(block)
         case Picture():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,11 +30,7 @@ MOST_SWINGS = 8
 
 
 def _dollars(value: float) -> str:
-    return (
-        f"{'-' * (value < 0)}${abs(value):,.0f}"
-        if abs(value) >= 1000
-        else f"{'-' * (value < 0)}${abs(value):.4g}"
-    )
+    return f"{'-' * (value < 0)}${abs(value):,.0f}" if abs(value) >= 1000 else f"{'-' * (value < 0)}${abs(value):.4g}"
 
 
 def _short(value: float) -> str:
@@ -41,9 +38,7 @@ def _short(value: float) -> str:
 
 
 def _time_axis(label: str, most_ms: float) -> tuple[Axis, float]:
-    unit, size = (
-        ("h", 3_600_000) if most_ms > 7_200_000 else ("min", 60_000) if most_ms > 300_000 else ("s", 1000)
-    )
+    unit, size = ("h", 3_600_000) if most_ms > 7_200_000 else ("min", 60_000) if most_ms > 300_000 else ("s", 1000)
     return Axis(f"{label} ({unit})", 0, roomy(most_ms / size), _short), size
 
 
@@ -101,9 +96,7 @@ def region(axes: "Axes", found: Region) -> Frame:
         else (("passes", "open"), ("fails cost", "shut"), ("fails latency", "late"))
     )
     x = Axis("cap (attempts)", 0.5, len(found.stopped_by) + 0.5, words.count, whole=True)
-    return Frame(
-        x, Axis("volume (items a month)", low, high, _short, log=True), (*legend, ("this task", "today"))
-    )
+    return Frame(x, Axis("volume (items a month)", low, high, _short, log=True), (*legend, ("this task", "today")))
 
 
 def wait(axes: "Axes", forecast: Forecast) -> Frame:
@@ -125,9 +118,7 @@ def wait(axes: "Axes", forecast: Forecast) -> Frame:
 
 def exits(axes: "Axes", forecast: Forecast) -> Frame:
     fills = {"quality": "good", "no_progress": "other", "cap": "bad", "time_budget": "more"}
-    layers = [
-        (name, fill, [lap.exits[name] or 0 for lap in forecast.attempts]) for name, fill in fills.items()
-    ]
+    layers = [(name, fill, [lap.exits[name] or 0 for lap in forecast.attempts]) for name, fill in fills.items()]
     return _stacked(axes, layers, "attempt in which the run ends", Axis("share of runs", 0, 1, words.percent))
 
 
@@ -146,9 +137,7 @@ def designs(axes: "Axes", found: Sequence[Design]) -> Frame:
     done = [design.confirmed_rate or 0 for design in found]
     rest = [0 if design.confirmed_rate is None else 1 - design.confirmed_rate for design in found]
     layers = [("confirmed done", "good", done), ("not confirmed", "bad", rest)]
-    return _stacked(
-        axes, layers, "design, numbered as in the table", Axis("share of items", 0, 1, words.percent)
-    )
+    return _stacked(axes, layers, "design, numbered as in the table", Axis("share of items", 0, 1, words.percent))
 
 
 def tornado(axes: "Axes", found: tuple[Sensitivity, str]) -> Frame:
@@ -181,8 +170,7 @@ def frontier(axes: "Axes", found: tuple[TaskPlan, str]) -> Frame:
     marked = {"today": [plan.today], "chosen": [plan.chosen]}
     groups = {"dots": plan.others, "main": plan.frontier if figure == "cost_per_run_usd" else (), **marked}
     points = {
-        style: [(getattr(each, figure) or 0, each.quality) for each in group if each]
-        for style, group in groups.items()
+        style: [(getattr(each, figure) or 0, each.quality) for each in group if each] for style, group in groups.items()
     }
     xs, ys = zip(*(point for group in points.values() for point in group), strict=True)
     x, size = (
@@ -209,23 +197,19 @@ def budget(axes: "Axes", portfolio: Portfolio) -> Frame:
     _line(axes, "main", [*budgets, x.high], [*results, results[-1]])
     _line(axes, "limit", [portfolio.cut_budget_usd] * 2, [0, y.high])
     _line(axes, "chosen", [portfolio.budget_usd], [portfolio.results])
-    return Frame(
-        x, y, (("best plan at each budget", "main"), ("this budget", "chosen"), ("after a 20% cut", "limit"))
-    )
+    return Frame(x, y, (("best plan at each budget", "main"), ("this budget", "chosen"), ("after a 20% cut", "limit")))
 
 
 def waterfall(axes: "Axes", statement: Statement) -> Frame:
     planned, actual = statement.total.planned_cost_usd or 0, statement.total.actual_cost_usd or 0
     causes = {cause: usd for cause, usd in (statement.waterfall or {}).items() if usd}
     levels = np.cumsum([planned, *causes.values()])
-    steps = [(0.0, planned), *zip(levels, levels[1:], strict=False), (0.0, actual)]
+    steps = [(0.0, planned), *pairwise(levels), (0.0, actual)]
     labels = [words.cents(planned), *(words.signed(usd) for usd in causes.values()), words.cents(actual)]
     for at, ((start, end), label) in enumerate(zip(steps, labels, strict=True)):
         fill = "plain" if at in (0, len(steps) - 1) else "bad" if end > start else "good"
         _boxes(axes, fill, [(at - 0.35, at + 0.35, start, end)])
-        _line(
-            axes, "guide", [at + 0.35, at + 0.65] * (at < len(steps) - 1), [end, end] * (at < len(steps) - 1)
-        )
+        _line(axes, "guide", [at + 0.35, at + 0.65] * (at < len(steps) - 1), [end, end] * (at < len(steps) - 1))
         size = min(10, 640 / len(steps) / (max(map(len, labels)) + 1) / 0.95)
         axes.annotate(
             label,
@@ -268,9 +252,7 @@ def running(axes: "Axes", statement: Statement) -> Frame:
 def daily(axes: "Axes", statement: Statement) -> Frame:
     spent, limit = [usd or 0 for usd in statement.daily_usd], statement.daily_budget_usd
     _boxes(axes, "good", [(day - 0.38, day + 0.38, 0, usd) for day, usd in enumerate(spent, 1)])
-    _line(
-        axes, "limit", [0, statement.days + 1] * (limit is not None), [limit or 0] * 2 * (limit is not None)
-    )
+    _line(axes, "limit", [0, statement.days + 1] * (limit is not None), [limit or 0] * 2 * (limit is not None))
     return _month(
         statement,
         max(*spent, limit or 0),

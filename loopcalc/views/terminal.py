@@ -20,9 +20,7 @@ PIPED_WIDTH = 1000
 
 def printable(text: str) -> str:
     """Control characters are spelt out, so that a task's name cannot steer the terminal."""
-    return re.sub(
-        r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text
-    )
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def _line(cell: Cell, style: str = "") -> Line:
@@ -45,25 +43,21 @@ def _rendered(block: Block) -> RenderableType | None:
                 bullets.add_row("-", _line(item, block.style))
             return bullets
         case Tiles():
-            return _rendered(
-                Bullets([f"{label}: {figure} ({below})" for label, figure, below in block.tiles])
-            )
+            return _rendered(Bullets([f"{label}: {figure} ({below})" for label, figure, below in block.tiles]))
         case Grid():
             table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
             for name in block.columns:
                 table.add_column(
                     _line(name.lstrip(">")), justify="right" if name[:1] == ">" else "left", overflow="fold"
                 )
-            for row in block.rows:
+            for row in filter(None, [*block.rows, block.total]):
                 table.add_row(*map(_line, row))
             return table
     return None
 
 
 def as_text(blocks: Iterable[Block], console: Console | None = None) -> str:
-    console = console or Console(
-        width=PIPED_WIDTH, color_system=None, force_jupyter=False, file=io.StringIO()
-    )
+    console = console or Console(width=PIPED_WIDTH, color_system=None, force_jupyter=False, file=io.StringIO())
     with console.capture() as captured:
         for block in blocks:
             if not is_empty(block) and (rendered := _rendered(block)) is not None:

@@ -62,17 +62,13 @@ class Control:
             self.entry = ipw.Combobox(
                 options=list(suggestions), placeholder="not given", continuous_update=False, layout=width
             )
-        self.entry.observe(lambda change: self._quiet or entered(change["new"]), "value")
+        self.entry.observe(lambda change: None if self._quiet else entered(change["new"]), "value")
         if self.slider:
-            self.slider.observe(lambda change: self._quiet or moved(self.stops[change["new"]]), "value")
-        self.widget = ipw.HBox(
-            [label(name), *filter(None, [self.slider]), self.entry], layout={"flex": "none"}
-        )
+            self.slider.observe(lambda change: None if self._quiet else moved(self.stops[change["new"]]), "value")
+        self.widget = ipw.HBox([label(name), *filter(None, [self.slider]), self.entry], layout={"flex": "none"})
         self.widget.add_class(f"lc-{name}")
 
-    def show(
-        self, value: Any, positions: Callable[[], list[float]], enabled: bool = True, fresh: bool = False
-    ) -> None:
+    def show(self, value: Any, positions: Callable[[], list[float]], enabled: bool = True, fresh: bool = False) -> None:
         """Show a value without reporting it as a change. A slider keeps its scale while the value is on it."""
         self._quiet = True
         try:
@@ -116,9 +112,7 @@ class Screen:
 
         for at, (run, picture) in enumerate(stretches(beside())):
             if at == len(self._slots):
-                image = ipw.Image(
-                    format="png", layout={"width": f"{WIDTH_PX}px", "max_width": "100%", "flex": "none"}
-                )
+                image = ipw.Image(format="png", layout={"width": f"{WIDTH_PX}px", "max_width": "100%", "flex": "none"})
                 self._slots.append((ipw.HTML(), image, Canvas()))
             text, image, canvas = self._slots[at]
             if picture:

@@ -9,207 +9,146 @@ from loopcalc.analysis.plan import Plan, TaskPlan
 from loopcalc.analysis.portfolio import Grant, Portfolio
 from loopcalc.analysis.rescues import Rescue
 from loopcalc.views import plots
-from loopcalc.views.blocks import Block, Bullets, Grid, Heading, Mark, Picture, Text
+from loopcalc.views.blocks import Block, Bullets, Columns, Grid, Heading, Mark, Picture, Text, grid
 from loopcalc.views.pages.outlook import chance, span
 from loopcalc.views.pages.verdicts import STATUS
 from loopcalc.words import count, ms, percent, usd
 
 MOST_PICTURED = 12
+MOST_DROPS = 5
 
 
-def settings(each: TaskPlan) -> str:
+def _gates_then(each: Rescue) -> Mark:
+    if each.failed_gates:
+        return Mark("fail", f"fails {words.listed(each.failed_gates)}")
+    return Mark("pass", "passes") if each.passes else Mark("unknown", "incomplete")
+
+
+def _how(each: Rescue) -> str:
+    settings = [f"{name} = {words.typed(value)}." for name, value in each.settings.items()]
+    return " ".join([*settings, each.note or ""])
+
+
+RESCUES: Columns[Rescue] = {
+    "way out": lambda each: each.rescue,
+    "gates then": _gates_then,
+    ">gate's bill": lambda each: usd(each.monthly_cost_usd),
+    ">gate's wait": lambda each: ms(each.latency_ms),
+    ">expected saving": lambda each: usd(each.saves_usd),
+    ">results lost a month": lambda each: count(each.results_lost),
+    "set in the sheet": _how,
+}
+GRANTS: Columns[Grant] = {
+    "task": lambda each: each.task,
+    "exits": lambda each: each.policy.described,
+    ">admitted": lambda each: percent(each.admit_share),
+    ">results a month": lambda each: count(each.results),
+    ">bill that must fit": lambda each: usd(each.bill_usd),
+}
+PLANS: Columns[TaskPlan] = {
+    "task": lambda each: each.task,
+    ">cap": lambda each: count(each.max_attempts) if each.chosen else "",
+    ">clock": lambda each: ms(each.time_budget_ms) if each.time_budget_ms else "none" if each.chosen else "",
+    ">admitted": lambda each: percent(each.admit_share),
+    ">passed a month": lambda each: count(each.passed_per_month),
+    ">a correct result": lambda each: "" if each.admit_share == 0 else usd(each.cost_per_correct_usd),
+    ">expected bill": lambda each: usd(each.monthly_cost_usd.expected),
+    ">today": lambda each: usd(each.today_monthly_cost_usd),
+    ">bill that must fit": lambda each: f"{usd(each.bill_on_basis_usd)} {each.basis}" if each.chosen else "",
+}
+WORK: Columns[Design] = {
+    ">cap": lambda each: count(each.max_attempts),
+    ">confirmed a month": lambda each: count(each.confirmed),
+    ">rework attempts": lambda each: count(each.rework_attempts),
+    ">items that wait": lambda each: count(each.waiting),
+    ">their mean wait": lambda each: ms(each.mean_wait_ms) if each.waiting else "",
+    ">to people": lambda each: count(each.to_people),
+    ">p95 time to end": lambda each: ms(each.latency_p95_ms),
+}
+MONEY: Columns[Design] = {
+    "gates": lambda each: Mark(STATUS[each.verdict], each.verdict),
+    ">bill": lambda each: usd(each.monthly_cost_usd),
+    ">people": lambda each: usd(each.people_cost_usd),
+    ">a confirmed item": lambda each: usd(each.cost_per_confirmed_usd),
+    ">ceiling": lambda each: usd(each.max_monthly_cost_usd),
+    ">if runs reset the allowance": lambda each: usd(each.reset_ceiling_usd) if each.reset_ceiling_usd else "",
+}
+
+
+def _settings(each: TaskPlan) -> str:
     """The exits as keyword arguments, to paste into a loop."""
     values = {
         "max_attempts": each.max_attempts,
         "time_budget_ms": each.time_budget_ms,
+        "time_budget_mode": each.time_budget_mode if each.time_budget_ms else None,
         "min_score": each.min_score,
         "min_gain": each.min_gain,
+        "evaluate": None if each.evaluate == "inline" else each.evaluate,
+        "admit_share": None if each.admit_share == 1 else each.admit_share,
     }
-    given: dict[str, object] = {name: value for name, value in values.items() if value is not None}
-    given |= {"time_budget_mode": each.time_budget_mode} if each.time_budget_ms else {}
-    given |= {"evaluate": each.evaluate} if each.evaluate != "inline" else {}
-    given |= {"admit_share": each.admit_share} if each.admit_share != 1 else {}
-    return ", ".join(f"{name}={json.dumps(value).removesuffix('.0')}" for name, value in given.items())
-
-
-def rescues(found: Sequence[Rescue]) -> Grid:
-    def verdict(each: Rescue) -> Mark:
-        if each.passes or each.failed_gates:
-            return (
-                Mark("pass", "passes")
-                if each.passes
-                else Mark("fail", f"fails {words.listed(each.failed_gates)}")
-            )
-        return Mark("unknown", "incomplete")
-
-    rows = [
-        [each.rescue, verdict(each), usd(each.monthly_cost_usd), ms(each.latency_ms), usd(each.saves_usd), count(each.results_lost),
-         " ".join([*(f"{name} = {words.typed(value)}." for name, value in each.settings.items()), each.note or ""])]
-        for each in found
-    ]  # fmt: skip
-    return Grid(
-        [
-            "way out",
-            "gates then",
-            ">gate's bill",
-            ">gate's wait",
-            ">expected saving",
-            ">results lost a month",
-            "set in the sheet",
-        ],
-        rows,
-    )
+    given = {name: json.dumps(value).removesuffix(".0") for name, value in values.items() if value is not None}
+    return ", ".join(f"{name}={value}" for name, value in given.items())
 
 
 def advice(each: TaskPlan) -> list[Block]:
-    code = [Text(settings(each), "code")] if each.chosen else []
-    return [Text(each.reason), *code, Bullets(each.cautions, "note")]
+    return [Text(each.reason), Text(_settings(each) if each.chosen else "", "code"), Bullets(each.cautions, "note")]
 
 
 def frontier(each: TaskPlan) -> list[Block]:
-    if not each.today or not each.chosen:
-        return []
     today, chosen = each.today, each.chosen
-    quality = f"{percent(chosen.quality)} {each.quality} for {usd(chosen.cost_per_run_usd)} a run"
-    blocks: list[Block] = [
-        Picture(
-            f"Recommended: {quality}; today {percent(today.quality)} for {usd(today.cost_per_run_usd)}",
-            plots.frontier,
-            (each, "cost_per_run_usd"),
-        )
-    ]
-    if chosen.latency_p95_ms is not None:
-        blocks.append(
-            Picture(
-                f"The p95 wait is then {ms(chosen.latency_p95_ms)}; today {ms(today.latency_p95_ms)}",
-                plots.frontier,
-                (each, "latency_p95_ms"),
-            )
-        )
-    return blocks
+    if not today or not chosen:
+        return []
+    by_cost = (
+        f"Recommended: {percent(chosen.quality)} {each.quality} for {usd(chosen.cost_per_run_usd)} a run; "
+        f"today {percent(today.quality)} for {usd(today.cost_per_run_usd)}"
+    )
+    by_wait = f"The p95 wait is then {ms(chosen.latency_p95_ms)}; today {ms(today.latency_p95_ms)}"
+    figures = {"cost_per_run_usd": by_cost} | ({} if chosen.latency_p95_ms is None else {"latency_p95_ms": by_wait})
+    return [Picture(takeaway, plots.frontier, (each, figure)) for figure, takeaway in figures.items()]
 
 
 def budget(shared: Portfolio) -> list[Block]:
-    more = shared.next_dollar
-    lines = [
-        "More money buys nothing."
-        if more is None
-        else f"The next dollar buys {words.number(more.results)} results on {more.task}"
-        + (f", once {usd(more.needs_usd)} is added." if more.needs_usd else ".")
-    ]
-    cut = f"A 20% cut, to {usd(shared.cut_budget_usd)},"
-    if shared.dropped_by_cut is None:
-        lines.append(f"{cut} is below the smallest budget that works, {usd(shared.smallest_budget_usd)}.")
-    else:
-        drops = "; ".join(
-            f"{count(each.results_lost)} results of {each.task} ({each.change})"
-            for each in shared.dropped_by_cut[:5]
-        )
-        lines.append(f"{cut} drops {drops or 'nothing'}.")
-    takeaway = f"{usd(shared.spent_usd)} of the {usd(shared.budget_usd)} budget buys {count(shared.results)} results a month"
+    more = "More money buys nothing."
+    if step := shared.next_dollar:
+        once = f", once {usd(step.needs_usd)} is added" if step.needs_usd else ""
+        more = f"The next dollar buys {words.number(step.results)} results on {step.task}{once}."
+    cut = f"is below the smallest budget that works, {usd(shared.smallest_budget_usd)}"
+    if shared.dropped_by_cut is not None:
+        drops = [f"{count(each.results_lost)} results of {each.task} ({each.change})" for each in shared.dropped_by_cut]
+        cut = f"drops {words.listed(drops, MOST_DROPS) or 'nothing'}"
+    takeaway = f"{usd(shared.spent_usd)} of the {usd(shared.budget_usd)} budget buys {count(shared.results)} results"
     return [
-        Picture(takeaway, plots.budget, shared),
-        Bullets([*lines, "Results are weighted by worth_usd, where a task has one."]),
+        Picture(f"{takeaway} a month", plots.budget, shared),
+        Bullets([more, f"A 20% cut, to {usd(shared.cut_budget_usd)}, {cut}."]),
+        Text("Results are correct ones where the judge's error is known, times worth_usd where given.", "note"),
     ]
-
-
-def grants(found: Sequence[Grant]) -> Grid:
-    rows = [
-        [each.task, each.policy.described, percent(each.admit_share), count(each.results), usd(each.bill_usd)]
-        for each in found
-    ]
-    return Grid(["task", "exits", ">admitted", ">results a month", ">bill that must fit"], rows)
-
-
-def plan_table(found: Plan) -> Grid:
-    rows = [
-        [each.task, count(each.max_attempts), ms(each.time_budget_ms) if each.time_budget_ms else "none", percent(each.admit_share), count(each.passed_per_month),
-         usd(each.cost_per_correct_usd), usd(each.monthly_cost_usd.expected), usd(each.today_monthly_cost_usd), f"{usd(each.bill_on_basis_usd)} {each.basis}"]
-        if each.chosen else [each.task, "", "", percent(each.admit_share), "", "", usd(each.monthly_cost_usd.expected), usd(each.today_monthly_cost_usd), ""]
-        for each in found
-    ]  # fmt: skip
-    return Grid(
-        [
-            "task",
-            ">cap",
-            ">clock",
-            ">admitted",
-            ">passed a month",
-            ">a correct result",
-            ">expected bill",
-            ">today",
-            ">bill that must fit",
-        ],
-        rows,
-    )
 
 
 def plan(found: Plan) -> list[Block]:
-    total = found.total
-    spend = f"The plan is expected to cost {usd(total.monthly_cost_usd.expected)} a month (90% range {span(total.monthly_cost_usd)})."
-    if shared := found.portfolio:
-        spend += f" It commits {usd(shared.spent_usd)} of {usd(shared.budget_usd)}; the chance of going over is {chance(total.chance_over_budget)}."
-    blocks: list[Block] = [Text(spend, "lead"), plan_table(found), *(budget(shared) if shared else ())]
+    bill, shared = found.total.monthly_cost_usd, found.portfolio
+    spend = f"The plan is expected to cost {usd(bill.expected)} a month (90% range {span(bill)})."
+    if shared:
+        spend += f" It commits {usd(shared.spent_usd)} of {usd(shared.budget_usd)}; "
+        spend += f"the chance of going over is {chance(found.total.chance_over_budget)}."
+    blocks: list[Block] = [Text(spend, "lead"), grid(found, PLANS), *(budget(shared) if shared else ())]
     for each in found:
         blocks += [Heading(each.task), *advice(each)]
-        blocks += frontier(each)[: len(found) <= MOST_PICTURED and not shared]
-        blocks += (
-            [
-                Text("As it stands on the sheet it is rejected. The ways out, each on its own:"),
-                rescues(each.rescues),
-            ]
-            if each.rescues
-            else []
-        )
+        if len(found) <= MOST_PICTURED and not shared:
+            blocks += frontier(each)[:1]
+        if each.rescues:
+            blocks += [Text("As on the sheet it is rejected. The ways out, each alone:"), grid(each.rescues, RESCUES)]
     return blocks
 
 
 def designs(found: Sequence[Design]) -> list[Block]:
-    best = min(found, key=lambda each: (each.cost_per_confirmed_usd is None, each.cost_per_confirmed_usd))
-    names = [f"{number}. {each.task}" for number, each in enumerate(found, 1)]
-    work = [
-        [name, count(each.max_attempts), count(each.confirmed), count(each.rework_attempts),
-         count(each.waiting) + (f" for {ms(each.mean_wait_ms)}" if each.mean_wait_ms else ""), count(each.to_people), ms(each.latency_p95_ms)]
-        for name, each in zip(names, found, strict=True)
-    ]  # fmt: skip
-    money = [
-        [name, Mark(STATUS[each.verdict], each.verdict), usd(each.monthly_cost_usd), usd(each.people_cost_usd), usd(each.cost_per_confirmed_usd),
-         usd(each.max_monthly_cost_usd), usd(each.max_monthly_cost_if_reset_usd) if each.max_monthly_cost_if_reset_usd else ""]
-        for name, each in zip(names, found, strict=True)
-    ]  # fmt: skip
+    def numbered(columns: Columns[Design]) -> Grid:
+        return grid(found, {"design": lambda each: f"{found.index(each) + 1}. {each.task}", **columns})
+
     most = max(found, key=lambda each: each.confirmed_rate or 0)
-    cheapest = [
-        Text(
-            f"A confirmed item costs least under {best.task}: {usd(best.cost_per_confirmed_usd)}, people included."
-        )
-    ]
-    return [
-        Picture(
-            f"{most.task} confirms the most: {percent(most.confirmed_rate)} of items", plots.designs, found
-        ),
-        Grid(
-            [
-                "design",
-                ">cap",
-                ">confirmed a month",
-                ">rework attempts",
-                ">items that wait (mean)",
-                ">to people",
-                ">p95 time to end",
-            ],
-            work,
-        ),
-        Grid(
-            [
-                "design",
-                "gates",
-                ">bill",
-                ">people",
-                ">a confirmed item",
-                ">ceiling",
-                ">if runs reset the allowance",
-            ],
-            money,
-        ),
-        *cheapest[: best.cost_per_confirmed_usd is not None],
-    ]
+    takeaway = f"{most.task} confirms the most: {percent(most.confirmed_rate)} of items"
+    blocks: list[Block] = [Picture(takeaway, plots.designs, found), numbered(WORK), numbered(MONEY)]
+    if costed := [each for each in found if each.cost_per_confirmed_usd is not None]:
+        best = min(costed, key=lambda each: each.cost_per_confirmed_usd or 0)
+        least = usd(best.cost_per_confirmed_usd)
+        blocks.append(Text(f"A confirmed item costs least under {best.task}: {least}, people included."))
+    return blocks

@@ -46,19 +46,13 @@ def _headroom(gate: Gate) -> str:
     if gate.headroom is None:
         return ""
     size = (words.points if gate.gate == "evaluability" else WRITE[gate.gate])(abs(gate.headroom))
-    return (
-        f"; {size} {'to spare' if gate.headroom >= 0 else 'short' if gate.gate == 'evaluability' else 'over'}"
-    )
+    return f"; {size} {'to spare' if gate.headroom >= 0 else 'short' if gate.gate == 'evaluability' else 'over'}"
 
 
 def explanation(verdict: Verdict) -> list[Block]:
     lines = []
     for gate in verdict.gates:
-        if (
-            gate.status != "pass"
-            or gate.undecided
-            or (verdict.verdict == "candidate" and gate.headroom is not None)
-        ):
+        if gate.status != "pass" or gate.undecided or (verdict.verdict == "candidate" and gate.headroom is not None):
             more = [
                 gate.flip and f"it {gate.flip}",
                 gate.undecided,
@@ -77,16 +71,21 @@ def explanation(verdict: Verdict) -> list[Block]:
     return [Heading(f"{verdict.task}: {outcome(verdict.verdict, verdict.failed_gates).text}"), Bullets(lines)]
 
 
-def tally(verdicts: Sequence[Verdict]) -> Text:
-    passed = sum(each.verdict == "candidate" for each in verdicts)
-    unknown = sum(each.verdict == "incomplete" for each in verdicts)
+def overview(found: Sequence[Verdict]) -> list[Block]:
+    passed = sum(each.verdict == "candidate" for each in found)
+    unknown = sum(each.verdict == "incomplete" for each in found)
     lacking = f" {unknown} cannot be decided yet." if unknown else ""
-    return Text(f"{passed} of {words.some(len(verdicts), 'task')} can go on to a pilot.{lacking}", "lead")
+    tally = f"{passed} of {words.some(len(found), 'task')} can go on to a pilot.{lacking}"
+    return [Text(tally, "lead"), matrix(found), KEY]
+
+
+def details(found: Sequence[Verdict]) -> list[Block]:
+    explained = [block for verdict in found for block in explanation(verdict)]
+    return [*explained, notes((each.task, each.notes) for each in found)]
 
 
 def verdicts(found: Sequence[Verdict]) -> list[Block]:
-    details = [block for verdict in found for block in explanation(verdict)]
-    return [tally(found), matrix(found), KEY, *details, notes((each.task, each.notes) for each in found)]
+    return [*overview(found), *details(found)]
 
 
 def region(found: Region | None) -> Block:
