@@ -97,9 +97,7 @@ def with_pandas(path: str) -> dict[str, list[float]]:
         rates = {"gpt-4o": (2.5, 10), "gpt-4o-mini": (0.15, 0.6), "claude-sonnet-4-5": (3, 15)}
         columns = ["task", "run_id", "model", "input_tokens", "output_tokens"]
         calls = pd.concat(pd.read_csv(path, usecols=columns, chunksize=CHUNK_ROWS))
-        input, output = (
-            calls["model"].map({name: rate[side] for name, rate in rates.items()}) for side in (0, 1)
-        )
+        input, output = (calls["model"].map({name: rate[side] for name, rate in rates.items()}) for side in (0, 1))
         calls["cost_usd"] = (calls["input_tokens"] * input + calls["output_tokens"] * output) / 1e6
     else:
         parts = []
@@ -126,9 +124,7 @@ def _measure(function: str, path: Path) -> tuple[float, float, dict[str, list[fl
 def _against_pandas(what: str, path: Path) -> Row:
     seconds, peak, ours = _measure("with_loopcalc", path)
     baseline, its_peak, theirs = _measure("with_pandas", path)
-    pairs = (
-        pair for task in ours.keys() | theirs.keys() for pair in zip(ours[task], theirs[task], strict=True)
-    )
+    pairs = (pair for task in ours.keys() | theirs.keys() for pair in zip(ours[task], theirs[task], strict=True))
     if not all(math.isclose(*pair, rel_tol=1e-9) for pair in pairs):
         raise AssertionError(f"{what}: loopcalc and pandas disagree")
     return what, seconds, baseline, f"{peak:.2f} GB; chunked pandas {its_peak:.2f} GB"

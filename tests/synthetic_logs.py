@@ -52,9 +52,7 @@ def loop(runs=24, seed=0):
             ):
                 end = now + timedelta(milliseconds=draw.randint(100, 2000))
                 tokens = draw.randint(1000, 3000), draw.randint(10, 500), draw.choice([0, 512])
-                calls.append(
-                    Call(task, f"{number + 1:032x}", attempt, stage, now, end, model, *tokens, verdict)
-                )
+                calls.append(Call(task, f"{number + 1:032x}", attempt, stage, now, end, model, *tokens, verdict))
                 now = end + timedelta(milliseconds=draw.randint(1, 50))
             if passed:
                 break
@@ -68,9 +66,7 @@ def zoneless(moment):
 
 def plain(runs):
     rows = [dataclasses.asdict(call) for run in runs for call in run]
-    return [
-        row | {"started_at": zoneless(row.pop("start")), "ended_at": zoneless(row.pop("end"))} for row in rows
-    ]
+    return [row | {"started_at": zoneless(row.pop("start")), "ended_at": zoneless(row.pop("end"))} for row in rows]
 
 
 def langfuse(runs, labelled=True):
@@ -165,9 +161,7 @@ def otlp(runs):
                 attributes["evaluations.0.evaluation.name"] = "quality"
                 attributes["evaluations.0.evaluation.label"] = "pass" if call.passed else "fail"
             spans.append(otlp_span(call.run_id, call.id, root, call.start, call.end, attributes))
-        batches.append(
-            otlp_batch([*spans, otlp_span(run[0].run_id, root, "", run[0].start, run[-1].end, {})])
-        )
+        batches.append(otlp_batch([*spans, otlp_span(run[0].run_id, root, "", run[0].start, run[-1].end, {})]))
     return batches
 
 
@@ -177,10 +171,7 @@ def phoenix(runs):
     spans = [
         {"name": "llm", "span_kind": "LLM", "parent_id": None, "start_time": call.start, "end_time": call.end}
         | {"status_code": "OK", "context.span_id": call.id, "context.trace_id": call.run_id}
-        | {
-            f"attributes.{key}": value
-            for key, value in (openinference(call) | {"metadata": call.labels}).items()
-        }
+        | {f"attributes.{key}": value for key, value in (openinference(call) | {"metadata": call.labels}).items()}
         for call in calls
     ]
     annotations = [
@@ -208,11 +199,7 @@ def langsmith(runs):
             | {"prompt_tokens": call.input_tokens, "completion_tokens": call.output_tokens}
             | {"prompt_token_details": {"cache_read": call.cache_read_tokens}}
             | {"extra": {"metadata": call.labels | {"ls_model_name": call.model, "ls_provider": "openai"}}}
-            | {
-                "feedback_stats": {}
-                if call.passed is None
-                else {"passed": {"n": 1, "avg": float(call.passed)}}
-            }
+            | {"feedback_stats": {} if call.passed is None else {"passed": {"n": 1, "avg": float(call.passed)}}}
             for call in run
         ]
     return rows
@@ -268,10 +255,7 @@ def write(path, rows):
             writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
             writer.writeheader()
             writer.writerows(
-                {
-                    key: json.dumps(cell) if isinstance(cell, dict | list) else cell
-                    for key, cell in row.items()
-                }
+                {key: json.dumps(cell) if isinstance(cell, dict | list) else cell for key, cell in row.items()}
                 for row in rows
             )
         elif ".jsonl" in path.suffixes:

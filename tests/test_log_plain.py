@@ -53,10 +53,7 @@ def test_attempts_against_the_loop_that_made_them(clean):
     same(attempts.passed, [call.passed for call in verdicts])
     same(
         attempts.generation_usd,
-        [
-            (2.5 * call.input_tokens - 1.25 * call.cache_read_tokens + 10 * call.output_tokens) / 1e6
-            for call in answers
-        ],
+        [(2.5 * call.input_tokens - 1.25 * call.cache_read_tokens + 10 * call.output_tokens) / 1e6 for call in answers],
     )
     same(
         attempts.evaluation_ms,
@@ -123,9 +120,7 @@ def test_what_is_written_is_read_back(runs, name):
         for attempt, cost in enumerate(costs, 1)
     ]
     with tempfile.TemporaryDirectory() as folder:
-        calls = read_log(write(Path(folder, name), rows)).query(
-            "SELECT task, run_id, attempt, cost_usd FROM calls"
-        )
+        calls = read_log(write(Path(folder, name), rows)).query("SELECT task, run_id, attempt, cost_usd FROM calls")
     assert sorted(calls.itertuples(index=False)) == sorted(tuple(row.values()) for row in rows)
 
 
@@ -145,9 +140,7 @@ def test_what_is_written_is_read_back(runs, name):
 def test_a_log_as_people_save_it(typed, text, encoding):
     log = read_log(typed(text, encoding=encoding))
     calls = log.query("SELECT task, run_id, attempt, started_at, latency_ms, cost_usd, passed FROM calls")
-    assert list(calls.itertuples(index=False)) == [
-        ("要約", "1", 1, pd.Timestamp("2026-11-30 14:05"), 1234, 0.25, True)
-    ]
+    assert list(calls.itertuples(index=False)) == [("要約", "1", 1, pd.Timestamp("2026-11-30 14:05"), 1234, 0.25, True)]
 
 
 def test_a_task_may_be_named_sum(typed):
@@ -174,9 +167,7 @@ def test_problems_come_together_by_row_and_column(typed):
         "attempt",
         "started_at",
     ]
-    expected = [
-        f"log.csv, row {row}, {column}" for row, column in zip([2, *range(4, 13)], columns, strict=True)
-    ]
+    expected = [f"log.csv, row {row}, {column}" for row, column in zip([2, *range(4, 13)], columns, strict=True)]
     assert [problem.partition(":")[0] for problem in found] == expected
 
 
@@ -226,18 +217,14 @@ def test_a_missing_file_and_a_cut_gzip_are_named(tmp_path):
 
 def test_a_line_past_the_limit_is_refused(typed, monkeypatch):
     monkeypatch.setattr(records, "MOST_LINE_BYTES", 100)
-    assert (
-        "row 2: the line is over the limit" in problems(typed(f"task;run_id;attempt\n{'a' * 200};1;1\n"))[0]
-    )
+    assert "row 2: the line is over the limit" in problems(typed(f"task;run_id;attempt\n{'a' * 200};1;1\n"))[0]
 
 
 def test_equal_rows_are_two_calls_unless_they_share_an_id(typed):
     header = "task,run_id,attempt,cost_usd,call_id\n"
     assert seen(typed(header + "a,1,1,1,\na,1,1,1,\n")).totals.cost_usd == 2
     assert seen(typed(header + "a,1,1,1,c\na,1,1,1,c\n")).totals.cost_usd == 1
-    assert (
-        seen([typed(header + "a,1,1,1,\n" * 2), typed(header + "a,1,1,1,\n", "b.csv")]).totals.cost_usd == 2
-    )
+    assert seen([typed(header + "a,1,1,1,\n" * 2), typed(header + "a,1,1,1,\n", "b.csv")]).totals.cost_usd == 2
 
 
 def test_a_retried_call_is_no_attempt_and_parallel_calls_are_not_summed(typed):

@@ -34,11 +34,7 @@ def at(seconds):
 
 def observation(id, start, end, parent="", trace="t", **more):
     times = {"start_time": made.zoneless(at(start)), "end_time": end and made.zoneless(at(end))}
-    return (
-        {"id": id, "trace_id": trace, "parent_observation_id": parent, "type": "SPAN", "name": id}
-        | times
-        | more
-    )
+    return {"id": id, "trace_id": trace, "parent_observation_id": parent, "type": "SPAN", "name": id} | times | more
 
 
 def generation(id, start, end, parent="root", cost=1, **more):
@@ -100,9 +96,7 @@ def test_langfuse_parquet_with_maps_and_timestamps(tmp_path, plain):
         "usage_details": pa.map_(pa.string(), pa.uint64()),
     }
     types["cost_details"] = pa.map_(pa.string(), pa.decimal128(18, 12))
-    columns = {
-        name: pa.array([row[name] for row in OBSERVATIONS], types.get(name)) for name in OBSERVATIONS[0]
-    }
+    columns = {name: pa.array([row[name] for row in OBSERVATIONS], types.get(name)) for name in OBSERVATIONS[0]}
     columns["start_time"] = columns["start_time"].cast(pa.timestamp("us")).cast(pa.timestamp("us", "UTC"))
     pq.write_table(pa.table(columns), tmp_path / "observations.parquet")
     assert_same_attempts(read_log([tmp_path, pd.DataFrame(SCORES)]), plain)
@@ -197,11 +191,7 @@ def test_phoenix_rest_spans(tmp_path, plain):
             "start_time": row["start_time"].isoformat(),
             "end_time": row["end_time"].isoformat(),
         }
-        | {
-            "attributes": {
-                key.removeprefix("attributes."): cell for key, cell in row.items() if "attributes" in key
-            }
-        }
+        | {"attributes": {key.removeprefix("attributes."): cell for key, cell in row.items() if "attributes" in key}}
         for row in spans
     ]
     assert_same_attempts(read_log([write(tmp_path / "a.jsonl", rows), pd.DataFrame(annotations)]), plain)
@@ -213,24 +203,18 @@ def test_langsmith_runs_flat_and_nested_with_feedback(tmp_path, plain):
     assert log.accounting.duplicated == len(RUNS)
     trees = [made.langsmith([run]) for run in RUNS]
     nested = [
-        root | {"child_runs": [child | {"feedback_stats": None} for child in children]}
-        for root, *children in trees
+        root | {"child_runs": [child | {"feedback_stats": None} for child in children]} for root, *children in trees
     ]
     feedback = [
-        {"id": row["id"], "run_id": row["observation_id"], "key": "ok", "score": bool(row["value"])}
-        for row in SCORES
+        {"id": row["id"], "run_id": row["observation_id"], "key": "ok", "score": bool(row["value"])} for row in SCORES
     ]
-    assert_same_attempts(
-        read_log([write(tmp_path / "a.jsonl", nested), write(tmp_path / "b.json", feedback)]), plain
-    )
+    assert_same_attempts(read_log([write(tmp_path / "a.jsonl", nested), write(tmp_path / "b.json", feedback)]), plain)
 
 
 @pytest.mark.parametrize("name", ["spend.csv", "spend.json"])
 def test_litellm_spend_with_verdicts_from_a_plain_log(tmp_path, plain, name):
     spend, verdicts = made.litellm(RUNS)
-    assert_same_attempts(
-        read_log([write(tmp_path / name, spend), write(tmp_path / "verdicts.csv", verdicts)]), plain
-    )
+    assert_same_attempts(read_log([write(tmp_path / name, spend), write(tmp_path / "verdicts.csv", verdicts)]), plain)
 
 
 def test_litellm_cache_hits_and_failures_cost_nothing(tmp_path):
@@ -282,9 +266,7 @@ def test_a_loop_under_the_opentelemetry_sdk(tmp_path):
         assert list(zip(attempts.attempt, attempts.passed, strict=True)) == verdicts
         assert attempts.generation_usd == pytest.approx((250 * attempts.attempt + 100) / 1e6)
         assert attempts.evaluation_usd == pytest.approx((7 * 2.5 + 100) / 1e6)
-        assert attempts.stop.tolist() == [
-            0 if passed else 2 if number == 3 else -1 for number, passed in verdicts
-        ]
+        assert attempts.stop.tolist() == [0 if passed else 2 if number == 3 else -1 for number, passed in verdicts]
         waits = [(one.end_time - one.start_time) / 1e6 for one in spans if one.parent is None]
         assert np.bincount(attempts.run, attempts.generation_ms + attempts.evaluation_ms) == pytest.approx(
             waits, abs=0.002
@@ -303,13 +285,10 @@ def test_otlp_log_records_judge_by_span_or_by_response(tmp_path):
 
     usage = {"gen_ai.usage.cost": 1.0}
     spans = [
-        made.otlp_span("AB", f"0{n}", "", at(n), at(n + 1), usage | {"gen_ai.response.id": f"r{n}"})
-        for n in (1, 2)
+        made.otlp_span("AB", f"0{n}", "", at(n), at(n + 1), usage | {"gen_ai.response.id": f"r{n}"}) for n in (1, 2)
     ]
     logs = {
-        "resourceLogs": [
-            {"scopeLogs": [{"logRecords": [record("fail", traceId="ab", spanId="01"), record("pass")]}]}
-        ]
+        "resourceLogs": [{"scopeLogs": [{"logRecords": [record("fail", traceId="ab", spanId="01"), record("pass")]}]}]
     }
     log = read_log(write(tmp_path / "a.jsonl", [made.otlp_batch(spans), logs]))
     assert log.attempts("span").passed.tolist() == [0, 1]
@@ -363,16 +342,11 @@ def test_a_score_is_a_verdict_only_if_it_says_so_or_the_mapping_does(tmp_path):
     ]
     files = [write(tmp_path / "a.jsonl", LOOP), write(tmp_path / "b.jsonl", scores)]
     assert np.isnan(read_log(files).attempts("root").passed).all()
-    attempts = read_log(
-        files, mapping=mapping(tmp_path, '[scores]\nscore = "grade"\npass_at = 0.9')
-    ).attempts("root")
+    attempts = read_log(files, mapping=mapping(tmp_path, '[scores]\nscore = "grade"\npass_at = 0.9')).attempts("root")
     assert (attempts.passed.tolist(), attempts.score.tolist()) == ([0, 1], [0.5, 0.9])
     write(
         files[1],
-        [
-            score("review", 0, on, "CATEGORICAL", string_value=label)
-            for on, label in (("g1", "fail"), ("g2", "pass"))
-        ],
+        [score("review", 0, on, "CATEGORICAL", string_value=label) for on, label in (("g1", "fail"), ("g2", "pass"))],
     )
     assert read_log(files).attempts("root").passed.tolist() == [0, 1]
 
@@ -401,6 +375,19 @@ def test_metadata_that_means_something_else_is_ignored_and_said(tmp_path):
     log = read_log(write(tmp_path / "a.jsonl", [row | {"metadata": metadata} for row in LOOP]))
     assert log.tasks == ("root",)
     assert any("was ignored" in sentence for sentence in log.assumptions)
+
+
+def test_rarer_shapes(tmp_path):
+    span = made.otlp_span("1", "2", "", at(0), at(1), {"gen_ai.usage.cost": 2.0}) | {
+        "endTimeUnixNano": 1793610001 * 10**9
+    }
+    tempo = {"batches": [{"instrumentationLibrarySpans": [{"spans": [span]}]}]}
+    callback = {"id": "c", "response_cost": 4, "startTime": 1793610000.5, "endTime": 1793610001.5, "cache_hit": False}
+    subject = {"kind": "observation", "id": "g2", "traceId": "t"}
+    scores = {"data": [{"id": "s", "name": "passed", "dataType": "BOOLEAN", "value": True, "subject": subject}]}
+    log = read_log([write(tmp_path / f"{n}.json", one) for n, one in enumerate([tempo, callback, scores, LOOP])])
+    calls = log.query("SELECT cost_usd, latency_ms, passed IS TRUE FROM calls WHERE is_call ORDER BY ALL")
+    assert calls.to_numpy().tolist() == [[1, 1000, False], [1, 1000, True], [2, 1000, False], [4, 1000, False]]
 
 
 def test_a_mapping_overrides_labels_and_stages(tmp_path, plain):
@@ -433,9 +420,7 @@ def test_any_flat_table_through_a_mapping(tmp_path, plain):
         "passed": "ok",
     }
     frame = pd.DataFrame(made.plain(RUNS)).rename(columns=names)
-    path = mapping(
-        tmp_path, "[columns]\n" + "".join(f'{ours} = "{theirs}"\n' for ours, theirs in names.items())
-    )
+    path = mapping(tmp_path, "[columns]\n" + "".join(f'{ours} = "{theirs}"\n' for ours, theirs in names.items()))
     frame.to_csv(tmp_path / "a.csv")
     frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
     for source in (frame, tmp_path / "a.csv", tmp_path / "a.jsonl"):

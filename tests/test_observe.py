@@ -62,9 +62,7 @@ def test_figures_against_a_plain_count():
     (task,) = seen(pd.DataFrame(plain(made))).tasks
     waits = sorted((run[-1].end - run[0].start).total_seconds() * 1000 for run in made)
     passed = sum(run[-1].passed for run in made) / 30
-    assert task.exits == pytest.approx(
-        {"quality": passed, "no_progress": 0, "cap": 1 - passed, "time_budget": 0}
-    )
+    assert task.exits == pytest.approx({"quality": passed, "no_progress": 0, "cap": 1 - passed, "time_budget": 0})
     assert task.mean_attempts == sum(map(len, made)) / 60
     assert task.latency_ms.p50 == pytest.approx((waits[14] + waits[15]) / 2)
     assert task.output_tokens == sum(call.output_tokens for run in made for call in run)

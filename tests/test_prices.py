@@ -74,8 +74,7 @@ def test_off_peak_hours_in_a_log_against_calc_price():
     times = [datetime(2025, 6, 1, tzinfo=UTC) + timedelta(minutes=minutes) for minutes in (29, 30, 989, 990)]
     usage = {"input_tokens": 1000, "output_tokens": 100}
     witness = [
-        float(calc_price(Usage(**usage), "deepseek-chat", genai_request_timestamp=at).total_price)
-        for at in times
+        float(calc_price(Usage(**usage), "deepseek-chat", genai_request_timestamp=at).total_price) for at in times
     ]
     frame = pd.DataFrame(
         {"task": "t", "run_id": range(4), "attempt": 1, "model": "deepseek-chat", "started_at": times} | usage
@@ -128,9 +127,7 @@ def test_a_model_listed_at_nothing_has_no_price():
     ],
 )
 def test_names_as_logs_spell_them(written, listed):
-    witness = calc_price(
-        Usage(input_tokens=1000, output_tokens=100), listed, genai_request_timestamp=NOVEMBER
-    )
+    witness = calc_price(Usage(input_tokens=1000, output_tokens=100), listed, genai_request_timestamp=NOVEMBER)
     assert Prices().cost(written, 1000, 100, when=NOVEMBER) == pytest.approx(float(witness.total_price))
 
 
@@ -154,9 +151,7 @@ def test_a_price_file_overrides_by_date_size_and_batch(tmp_path):
     )
     in_month = {month: {"when": datetime(2026, month, 1)} for month in (5, 6, 11)}
     assert prices.cost("gpt-4o", 1e3, 1e3, **in_month[5]) == pytest.approx(0.0025 + 0.01)
-    assert prices.cost("gpt-4o", 1e3, 1e3, cache_read_tokens=500, **in_month[6]) == pytest.approx(
-        0.0015 + 0.008
-    )
+    assert prices.cost("gpt-4o", 1e3, 1e3, cache_read_tokens=500, **in_month[6]) == pytest.approx(0.0015 + 0.008)
     assert prices.cost("gpt-4o", [1000, 1001], 0, **in_month[11]) == pytest.approx([0.001, 0.003003])
     assert prices.cost("gpt-4o", 1e3, 1e3, batch=True, **in_month[11]) == pytest.approx(0.0025)
     assert prices.cost("ollama/local", 1e3, 1e3) == 0

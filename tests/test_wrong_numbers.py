@@ -67,9 +67,7 @@ def test_anthropics_cache_counts_are_in_the_input_once(look, logged):
     ("costs", "right"), [({}, 0.0038), ({"input": 0.002, "total": 0.002}, 0.0038), ({"total": 0.003}, 0.003)]
 )
 def test_cached_tokens_are_not_free(look, costs, right):
-    call = langfuse(
-        {"input": 1000, "cache_read_input_tokens": 9000, "output": 0}, model="cached", costDetails=costs
-    )
+    call = langfuse({"input": 1000, "cache_read_input_tokens": 9000, "output": 0}, model="cached", costDetails=costs)
     assert look(call).totals.cost_usd == pytest.approx(right)
 
 
@@ -80,9 +78,7 @@ def test_one_hour_cache_writes_have_their_own_rate(look, also):
 
 
 def test_reasoning_is_not_left_out_of_output(look):
-    assert (
-        look(langfuse({"input": 9, "output": 104, "thoughts_token_count": 989})).totals.output_tokens == 1093
-    )
+    assert look(langfuse({"input": 9, "output": 104, "thoughts_token_count": 989})).totals.output_tokens == 1093
     assert look(plain(input_tokens=9, output_tokens=104, reasoning_tokens=989)).totals.output_tokens == 1093
     unnamed = plain(model="thinker", input_tokens=0, output_tokens=104, total_tokens=1093)
     assert look(unnamed).totals.cost_usd == pytest.approx(1093 * 2.5e-6)
@@ -104,9 +100,7 @@ def test_the_long_context_threshold_is_on_the_whole_prompt(look):
 
 
 def test_a_model_without_a_price_is_not_free(look):
-    observed = look(
-        langfuse(totalCost=0.01), langfuse({"input": 5, "output": 5}, id="h", model="new", totalCost=0)
-    )
+    observed = look(langfuse(totalCost=0.01), langfuse({"input": 5, "output": 5}, id="h", model="new", totalCost=0))
     assert (observed.totals.cost_usd, observed.totals.unpriced_calls, observed.totals.calls) == (0.01, 1, 2)
     assert observed.tasks[0].cost_per_run_usd is None
 
@@ -130,24 +124,18 @@ def test_a_time_without_a_zone_is_utc_wherever_it_is_read(look):
 
 
 def test_only_the_latest_version_of_an_observation_counts(look):
-    versions = [
-        langfuse(totalCost=cost, updatedAt=f"2026-11-02T09:00:0{n}Z") for n, cost in ((2, 0.01), (1, 0.02))
-    ]
+    versions = [langfuse(totalCost=cost, updatedAt=f"2026-11-02T09:00:0{n}Z") for n, cost in ((2, 0.01), (1, 0.02))]
     assert look(*versions).totals.cost_usd == look(*reversed(versions)).totals.cost_usd == 0.01
 
 
 def test_a_join_does_not_repeat_a_cost(look):
-    assert (
-        look(*(plain(call_id="c", item_id=item, cost_usd=1.463) for item in range(163))).totals.cost_usd
-        == 1.463
-    )
+    assert look(*(plain(call_id="c", item_id=item, cost_usd=1.463) for item in range(163))).totals.cost_usd == 1.463
 
 
 def test_fetching_a_stored_response_is_not_new_spend(look):
     kinds = enumerate(["aresponses", "aget_responses", "aget_responses"])
     assert (
-        look(*({"request_id": id, "call_type": kind, "spend": 0.0023} for id, kind in kinds)).totals.cost_usd
-        == 0.0023
+        look(*({"request_id": id, "call_type": kind, "spend": 0.0023} for id, kind in kinds)).totals.cost_usd == 0.0023
     )
 
 
@@ -156,6 +144,4 @@ def test_every_attempt_counts_and_not_only_the_last(look):
 
 
 def test_the_p95_of_a_small_sample_is_not_its_maximum(look):
-    assert look(*(plain(ms, latency_ms=ms) for ms in range(20))).tasks[0].latency_ms.p95 == pytest.approx(
-        18.05
-    )
+    assert look(*(plain(ms, latency_ms=ms) for ms in range(20))).tasks[0].latency_ms.p95 == pytest.approx(18.05)

@@ -72,9 +72,7 @@ class ObservedTask(Totals):
     attempt_cost_usd: tuple[float | None, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        entry = {
-            name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()
-        }
+        entry = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
         return {"task": self.task} | entry
 
 
@@ -129,8 +127,7 @@ def observe(log: Log) -> Observation:
         [list(log.tasks), len(log.tasks) + MOST_OUTSIDE + 1],
     )
     (_, totals), *named = [
-        (task if isinstance(task, str) else None, _totals(*row))
-        for _, task, *row in sums.itertuples(index=False)
+        (task if isinstance(task, str) else None, _totals(*row)) for _, task, *row in sums.itertuples(index=False)
     ]
     by_task = dict(named)
     tasks = tuple(_task(task, log.attempts(task), by_task.pop(task, _NO_CALLS)) for task in log.tasks)
@@ -178,9 +175,7 @@ def _task(task: str, attempts: Attempts, totals: Totals) -> ObservedTask:
     reached = np.minimum(passed_on, attempts.attempt[last] - (~finished & np.isnan(attempts.passed[last])))
     exits = _shares(exit, reached) if has_outcomes and finished.any() else None
 
-    checked = np.maximum.reduceat(
-        np.where(np.isnan(attempts.correct), -1, np.arange(len(attempts.run))), first
-    )
+    checked = np.maximum.reduceat(np.where(np.isnan(attempts.correct), -1, np.arange(len(attempts.run))), first)
     correct = attempts.correct[checked[checked >= 0]]
     waits = np.add.reduceat(attempts.generation_ms + attempts.evaluation_ms, first)[finished]
     waits = waits[~np.isnan(waits)]
@@ -220,9 +215,7 @@ def _exits(attempts: Attempts, last: Ints, passed: Bools) -> Ints:
     stopped = np.bincount(length[failed], minlength=length.max() + 1)
     went_on = len(length) - np.cumsum(np.bincount(length))
     at_cap = failed & (stopped >= STOP_AT_CAP * (stopped + went_on))[length]
-    return np.select(
-        [passed, stop >= 0, at_cap], [EXITS.index("quality"), stop, EXITS.index("cap")], UNFINISHED
-    )
+    return np.select([passed, stop >= 0, at_cap], [EXITS.index("quality"), stop, EXITS.index("cap")], UNFINISHED)
 
 
 def _shares(exit: Ints, reached: Ints) -> dict[str, float]:

@@ -142,9 +142,7 @@ class Prices:
 
     def models(self) -> list[str]:
         """The user's models, then the text models of well-known providers."""
-        listed = (
-            model.id for name in WELL_KNOWN for model in _providers()[name].models if not model.deprecated
-        )
+        listed = (model.id for name in WELL_KNOWN for model in _providers()[name].models if not model.deprecated)
         priced = (name for name in listed if (found := self.tariff(name)) and found.rates[0].output_mtok)
         return list(dict.fromkeys([*(price.model for price in self.own), *priced]))
 
@@ -155,9 +153,7 @@ class Prices:
         """The price changes only at multiples of this many seconds: a day, or less with off-peak rates."""
         found = _listed(model.strip().lower())
         periods = found[1].prices if found and isinstance(found[1].prices, list) else []
-        edges = [
-            getattr(period.constraint, end, None) for period in periods for end in ("start_time", "end_time")
-        ]
+        edges = [getattr(period.constraint, end, None) for period in periods for end in ("start_time", "end_time")]
         moments = (datetime.combine(date(2000, 1, 1), edge, edge.tzinfo or UTC) for edge in edges if edge)
         return math.gcd(DAY_S, *(int(moment.timestamp()) for moment in moments))
 
@@ -198,13 +194,10 @@ def _tariff(prices: Prices, model: str, when: datetime, batch: bool) -> Tariff |
     provider, info = found
     # A reseller that lists no price of its own does not get the maker's batch discount.
     context = {"processing": "batch"} if batch and any(info is own for own in provider.models) else None
-    listed = {
-        name: price for name, price in vars(info.get_prices(when, context)).items() if price is not None
-    }
+    listed = {name: price for name, price in vars(info.get_prices(when, context)).items() if price is not None}
     starts = {0, *(tier.start for price in listed.values() for tier in getattr(price, "tiers", ()))}
     rates = tuple(
-        rate(start, **{name: _above(price, start) for name, price in listed.items()})
-        for start in sorted(starts)
+        rate(start, **{name: _above(price, start) for name, price in listed.items()}) for start in sorted(starts)
     )
     return Tariff(f"{provider.id} {info.id}", rates, False) if rates[0].input_mtok else None
 
@@ -249,9 +242,7 @@ def _listed(model: str) -> "tuple[Provider, ModelInfo] | None":
         name = rest[0]
     else:
         maker = name.removeprefix("ft:")
-        provider = next(
-            (one for one in providers if one.model_match and one.model_match.is_match(maker)), None
-        )
+        provider = next((one for one in providers if one.model_match and one.model_match.is_match(maker)), None)
     info = provider.find_model(name, all_providers=providers) if provider else None
     if provider is None or info is None:
         return None

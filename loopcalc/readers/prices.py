@@ -58,16 +58,12 @@ def read_prices(path: StrPath) -> Prices:
             values.pop("batch", False),
         )
         price = OwnPrice(model, rate(**values), start, batch)
-        first, same = prices.setdefault(
-            (model.lower(), start, batch, price.rate.above_tokens), (number, price)
-        )
+        first, same = prices.setdefault((model.lower(), start, batch, price.rate.above_tokens), (number, price))
         if same.rate != price.rate:
             message = f"{model} has another price in row {first}. Give the later one a from_date."
             problems.append(table.problem(number, "model", message))
     problems = problems or [
-        table.problem(
-            number, "above_tokens", f"{price.model} also needs a row for shorter calls, from the same date."
-        )
+        table.problem(number, "above_tokens", f"{price.model} also needs a row for shorter calls, from the same date.")
         for key, (number, price) in prices.items()
         if (*key[:3], 0) not in prices
     ]

@@ -61,17 +61,13 @@ def by_task(db: Database) -> dict[str, Attempts]:
     columns["input"] = np.where(logged_input > 0, logged_input, run.astype(np.uint64))
     retried = _of_run(columns.pop("of_whole_run"), first) & ~last & np.isnan(columns["passed"])
     columns["passed"][retried] = 0
-    db.assume(
-        retried.any(), "Where only a whole run has a verdict, the attempts before its last have failed."
-    )
+    db.assume(retried.any(), "Where only a whole run has a verdict, the attempts before its last have failed.")
 
     by_name = {}
     bounds = [*np.flatnonzero(_changes(columns["task"])), len(run)]
     for part in map(slice, bounds, bounds[1:]):
         own = {field.name: columns[field.name][part] for field in fields(Attempts)}
-        own |= {"run": run[part] - run[part.start]} | {
-            name: pd.factorize(own[name])[0] for name in ("input", "models")
-        }
+        own |= {"run": run[part] - run[part.start]} | {name: pd.factorize(own[name])[0] for name in ("input", "models")}
         for column in own.values():
             column.flags.writeable = False
         by_name[names[int(columns["task"][part.start])]] = Attempts(**own)
@@ -123,9 +119,7 @@ def _fetch(db: Database) -> Columns:
     }
     filled = db.filled("logged", sorted({"item_id", "input_id", *(column for column, _ in numbers.values())}))
     selected = {
-        name: f"coalesce(({value})::DOUBLE, 'nan')"
-        for name, (column, value) in numbers.items()
-        if filled[column]
+        name: f"coalesce(({value})::DOUBLE, 'nan')" for name, (column, value) in numbers.items() if filled[column]
     } | {
         name: f"max(CASE WHEN {name}_id IS NULL THEN 0 ELSE hash(task, {name}_id) END)"
         if filled[f"{name}_id"]
@@ -157,10 +151,7 @@ def _time(columns: Columns, new_run: Bools) -> None:
     )
     # Where calls that must follow one another bear the same single time, it is the day's or the run's.
     coarse = (
-        evaluated
-        & (first_stamp == last_stamp)
-        & (columns["generation_ms"] > 0)
-        & (columns["evaluation_ms"] > 0)
+        evaluated & (first_stamp == last_stamp) & (columns["generation_ms"] > 0) & (columns["evaluation_ms"] > 0)
     ) | (~new_run & (first_stamp == np.roll(last_stamp, 1)))
     start = np.where(new_run, np.fmin(start, run_start), start)
     end = np.where(np.append(new_run[1:], True) & (run_end > end), run_end, end)

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import uuid
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -55,8 +56,7 @@ class Database:
         )
         weakref.finalize(self.connection, shutil.rmtree, self.folder, ignore_errors=True)
         self.run(
-            "SET GLOBAL TimeZone = 'UTC'; SET python_enable_replacements = false;"
-            "SET enable_progress_bar_print = false"
+            "SET GLOBAL TimeZone = 'UTC'; SET python_enable_replacements = false;SET enable_progress_bar_print = false"
         )
 
     def run(self, sql: str) -> None:
@@ -67,6 +67,17 @@ class Database:
 
     def value(self, sql: str) -> Any:
         return self.rows(sql)[0][0]
+
+    def scratch(self) -> Path:
+        """A name for a file that ``clear_scratch`` removes."""
+        return self.folder / f"{uuid.uuid4()}.jsonl"
+
+    def clear_scratch(self) -> None:
+        """Let go of the scratch files and of the user's own tables, prompts and all."""
+        for path in self.folder.glob("*.jsonl"):
+            path.unlink()
+        for (view,) in self.rows("SELECT view_name FROM duckdb_views WHERE temporary AND NOT internal"):
+            self.connection.unregister(view)
 
     def make_room(self, rows: int) -> None:
         """Joins of many rows need more memory than reading them does."""

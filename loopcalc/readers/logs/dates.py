@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from loopcalc.readers import cells
 
@@ -22,6 +22,8 @@ def moment(text: str, day_first: bool | None) -> datetime:
     """A date and time in UTC, which is also what a time without a zone is in."""
     from dateutil import parser  # type: ignore[import-untyped]
 
+    if re.fullmatch(r"[3-7]\d{4}(\.\d+)?", text):
+        return datetime(1899, 12, 30, tzinfo=UTC) + timedelta(days=float(text))  # a spreadsheet's day number
     if _ISO.fullmatch(text):
         with suppress(ValueError, OverflowError):
             written = datetime.fromisoformat(text)

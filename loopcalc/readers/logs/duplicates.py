@@ -29,8 +29,7 @@ def remove(db: Database, table: str) -> None:
         known = ", ".join(f"{name} IS NOT NULL, {name}" for name in latest.split(", "))
         content = ", ".join(name for name in columns if name != "file")
         merged = (
-            f"bool_or({name})" if name in ("is_call", "has_usage") else f"arg_max({name}, version)"
-            for name in columns
+            f"bool_or({name})" if name in ("is_call", "has_usage") else f"arg_max({name}, version)" for name in columns
         )
         db.run(f"DELETE FROM {table} WHERE rowid IN (SELECT position FROM repeated)")
         kept = db.value(f"""
@@ -38,9 +37,7 @@ def remove(db: Database, table: str) -> None:
                 SELECT *, row_number() OVER (ORDER BY {known}, hash({content})) AS version FROM repeated)
             GROUP BY trace, span, occurrence""")
         what = "scores" if table == "scores" else "rows"
-        db.account(
-            "duplicated", rows - kept, f"{what} that repeat another's id, or stand in two overlapping files"
-        )
+        db.account("duplicated", rows - kept, f"{what} that repeat another's id, or stand in two overlapping files")
     db.run("DROP TABLE repeated")
 
 

@@ -19,8 +19,7 @@ VERDICTS = ("passed", "score", "correct")
 AUDIT = ("input_id", "item_id", "source_id", "item_state", "criteria_version", "answer_hash")
 LABELS = (*REQUIRED, "stage", *VERDICTS, "stop_reason", *AUDIT)
 TOKENS = tuple(
-    f"{kind}_tokens"
-    for kind in ("input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning")
+    f"{kind}_tokens" for kind in ("input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning")
 )
 TIMES = ("started_at", "ended_at", "latency_ms", "latency_s")
 PLAIN = (
@@ -52,12 +51,8 @@ STAGES = {
     "generation": ("generation", "generate", "generator", "gen"),
     "evaluation": ("evaluation", "evaluate", "evaluator", "eval", "judge"),
 }
-_TYPES = {"text": "VARCHAR", "time": "TIMESTAMP", "flag": "BOOL", "stage": "stage"} | dict.fromkeys(
-    NUMERIC, "DOUBLE"
-)
-_NOTHING = literals(
-    sorted({spell(word) for word in (*cells.BLANK, "none") for spell in (str, str.upper, str.title)})
-)
+_TYPES = {"text": "VARCHAR", "time": "TIMESTAMP", "flag": "BOOL", "stage": "stage"} | dict.fromkeys(NUMERIC, "DOUBLE")
+_NOTHING = literals(sorted({spell(word) for word in (*cells.BLANK, "none") for spell in (str, str.upper, str.title)}))
 
 
 def kind(name: str) -> str:
@@ -96,16 +91,12 @@ def _rule(name: str, layout: "Layout") -> _Rule:
     number = f"try_cast({text} AS DOUBLE)"
     match kind(name):
         case "count":
-            low, high = (
-                (int(layout.table == "plain"), MOST_ATTEMPTS) if name == "attempt" else (0, MOST_TOKENS)
-            )
+            low, high = (int(layout.table == "plain"), MOST_ATTEMPTS) if name == "attempt" else (0, MOST_TOKENS)
             # 1.000 may be a thousand.
             fits = f"{{0}} BETWEEN {low} AND {high} AND {{0}} = floor({{0}}) AND NOT suffix({text}, '.000')"
             return _Rule(number, f"is not a whole number from {low} to {high:,}.", fits)
         case "usd":
-            return _Rule(
-                number, f"is not an amount from 0 to {MOST_USD:,} dollars.", f"{{0}} BETWEEN 0 AND {MOST_USD}"
-            )
+            return _Rule(number, f"is not an amount from 0 to {MOST_USD:,} dollars.", f"{{0}} BETWEEN 0 AND {MOST_USD}")
         case "number" if name == "score":
             return _Rule(number, "is not a number.", "isfinite({0})")
         case "ms" | "number":
@@ -114,18 +105,14 @@ def _rule(name: str, layout: "Layout") -> _Rule:
         case "flag":
             return _Rule(as_flag(text), "is neither yes nor no.")
         case "stage":
-            words = (
-                f"WHEN lower({text}) IN ({literals(words)}) THEN '{stage}'" for stage, words in STAGES.items()
-            )
+            words = (f"WHEN lower({text}) IN ({literals(words)}) THEN '{stage}'" for stage, words in STAGES.items())
             value = f"coalesce(try_cast({text} AS stage), (CASE {' '.join(words)} END)::stage)"
             return _Rule(value, "is neither generation nor evaluation.")
         case "time" if name == "updated_at":
             # It only puts the versions of one row in order.
             return _Rule(f"coalesce(try_cast({text} AS TIMESTAMP), logged_time({text}))")
         case "time":
-            return _Rule(
-                f"logged_time({text})", "is not a time from 2000 to 2099. Write it like 2026-11-30 14:05:00."
-            )
+            return _Rule(f"logged_time({text})", "is not a time from 2000 to 2099. Write it like 2026-11-30 14:05:00.")
     if name == "task" and name in layout.guessed:
         # Some agent frameworks keep the prompt under this name.
         return _Rule(f"CASE WHEN strlen({text}) <= {MOST_NAME_CHARACTERS} THEN tidy({text}) END")
@@ -170,9 +157,7 @@ END;
 def typed(texts: str, layout: "Layout") -> str:
     """Beside each ``t_field`` of a query, the field itself; NULL for the fields that it lacks."""
     names = dict.fromkeys([*(SCORE if layout.table == "scores" else (*SPAN, "response_id")), *layout.paths])
-    values = (
-        _value(name, layout) if name in layout.paths else f"NULL::{_TYPES[kind(name)]}" for name in names
-    )
+    values = (_value(name, layout) if name in layout.paths else f"NULL::{_TYPES[kind(name)]}" for name in names)
     return f"SELECT *, {', '.join(map('{} AS {}'.format, values, names))} FROM ({texts})"
 
 
@@ -183,9 +168,7 @@ def checks(layout: "Layout") -> list[tuple[str, str, str]]:
         _, advice, fits = _rule(name, layout)
         if advice and name not in layout.guessed:
             message = f"'''' || left(t_{name}, 40) || {literal(chr(39) + ' ' + advice)}"
-            found.append(
-                (name, f"t_{name} IS NOT NULL AND ({name} IS NULL OR NOT ({fits.format(name)}))", message)
-            )
+            found.append((name, f"t_{name} IS NOT NULL AND ({name} IS NULL OR NOT ({fits.format(name)}))", message))
     if layout.table == "plain":
         empty = {"task": "task", "run_id": "run_id", "attempt": "t_attempt"}
         found += [(name, f"{value} IS NULL", "'this is empty.'") for name, value in empty.items()]

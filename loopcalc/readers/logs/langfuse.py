@@ -20,9 +20,7 @@ def with_buckets_added(rows: str) -> str:
         ]), 0)::INTEGER ELSE 0 END"""
 
     def uncosted(tokens: str, line: str, bit: int) -> str:
-        return (
-            f"CASE WHEN apart AND {tokens} > 0 AND NOT regexp_matches(_costs, '{line}') THEN {bit} ELSE 0 END"
-        )
+        return f"CASE WHEN apart AND {tokens} > 0 AND NOT regexp_matches(_costs, '{line}') THEN {bit} ELSE 0 END"
 
     return f"""
         SELECT * REPLACE (

@@ -40,8 +40,7 @@ def load(source: Any, mapping: Mapping, prices: Prices) -> Log:
         for group in groups.values():
             step("Reading", 0.7 * sum(part.size for part in group) / size)
             loader.load(group)
-        for (view,) in db.rows("SELECT view_name FROM duckdb_views WHERE temporary AND NOT internal"):
-            db.connection.unregister(view)  # the user's tables, prompts and all
+        db.clear_scratch()
         problems = problems or loader.unmatched(_names(found))
         if problems:
             raise InputError(*dict.fromkeys(problems))
@@ -112,7 +111,7 @@ class _Loader:
 
     def _staged(self, group: Sequence[Source], mend: bool) -> bool:
         """Whether the rows went in. With ``mend``, the problems that kept them out are reported."""
-        layout, path = group[0].layout, self.db.folder / "staged.jsonl"
+        layout, path = group[0].layout, self.db.scratch()
         columns = {"file": "INTEGER", "row": "BIGINT"} | {f"t_{name}": "VARCHAR" for name in layout.paths}
         texts = f"FROM read_json({literal(path)}, format = 'newline_delimited', columns = {columns})"
         problems: list[str] = []
@@ -126,8 +125,6 @@ class _Loader:
                     self._insert(texts, layout, len(group))
         except InputError as error:
             problems += error.problems
-        finally:
-            path.unlink(missing_ok=True)
         if mend:
             self.problems += sorted(problems, key=_row)
         return not problems
@@ -170,9 +167,7 @@ class _Loader:
             what = "only scores. Give the spans or runs that they judge too" if self.rows else "no rows"
             return [f"{listed(names) or 'The log'}: there are {what}."]
         places = {name: " or ".join(self.mapping.columns[name]) for name in sorted(self.unseen)}
-        return [
-            f"{self.mapping.name}, columns.{name}: no row has a value in {at}." for name, at in places.items()
-        ]
+        return [f"{self.mapping.name}, columns.{name}: no row has a value in {at}." for name, at in places.items()]
 
 
 def _row(problem: str) -> int:

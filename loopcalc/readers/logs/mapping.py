@@ -98,7 +98,7 @@ def read_mapping(source: StrPath | None) -> Mapping:
     names = _paths(scores)
     layouts = [
         layout
-        for format in sorted(FORMATS, key=lambda format: format != own.get("format"))
+        for format in sorted(FORMATS, key=lambda format: format != own.get("format", "").lower())
         for layout in _layouts(format, _shipped(format), own, names)
     ]
     columns = _paths(own.get("columns", {}))
@@ -111,9 +111,7 @@ def read_mapping(source: StrPath | None) -> Mapping:
     else:
         layouts.insert(0, PLAIN_LOG)
     name = Path(source).name if source else ""
-    return Mapping(
-        name, tuple(layouts), columns, own.get("task"), _paths(own.get("stages", {})), names, pass_at
-    )
+    return Mapping(name, tuple(layouts), columns, own.get("task"), _paths(own.get("stages", {})), names, pass_at)
 
 
 @cache
@@ -126,13 +124,9 @@ def _shipped(format: str) -> dict[str, Any]:
 def _layouts(format: str, spec: dict[str, Any], own: dict[str, Any], scores: Paths) -> list[Layout]:
     """A format's layouts for spans and, where it has them, for scores and whole traces."""
     title, mapped = spec.get("title", format), _paths(own.get("columns", {}))
-    labels = {
-        name: tuple(f"{place}.{name}" for place in spec["labels"]) for name in LABELS if "labels" in spec
-    }
+    labels = {name: tuple(f"{place}.{name}" for place in spec["labels"]) for name in LABELS if "labels" in spec}
     for verdict in VERDICTS if "score_columns" in spec else ():
-        labels[verdict] += tuple(
-            spec["score_columns"].format(name) for name in scores.get(verdict, [verdict])
-        )
+        labels[verdict] += tuple(spec["score_columns"].format(name) for name in scores.get(verdict, [verdict]))
 
     def layout(table: str, part: dict[str, Any], labels: Paths, mapped: Paths) -> Layout:
         paths = _paths(part["columns"])
@@ -143,9 +137,7 @@ def _layouts(format: str, spec: dict[str, Any], own: dict[str, Any], scores: Pat
     spans = layout("spans", spec, labels, mapped)
     for flag, tests in (spec.get("when", {}) | own.get("when", {})).items():
         for path, values in _paths(tests).items():
-            name = next(
-                (name for name, paths in spans.paths.items() if paths == (path,)), f"_{len(spans.paths)}"
-            )
+            name = next((name for name, paths in spans.paths.items() if paths == (path,)), f"_{len(spans.paths)}")
             spans.paths[name] = (path,)
             spans.when.setdefault(flag, {})[name] = tuple(value.lower() for value in values)
     layouts = [spans]
@@ -177,24 +169,20 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error.strerror}. {hint}") from None
     except (UnicodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{path.name}: this is not valid TOML: {error}.") from None
-    if problems := [
-        f"{path.name}, {problem}" for key, value in own.items() for problem in _problems(key, value)
-    ]:
+    if problems := [f"{path.name}, {problem}" for key, value in own.items() for problem in _problems(key, value)]:
         raise InputError(*problems)
     return own
 
 
 def _problems(key: str, value: Any) -> Iterable[str]:
     def unknown(name: str, known: Collection[str]) -> str:
-        return "this is not known." + (
-            did_you_mean(name.lower(), known) or f" Use one of {', '.join(known)}."
-        )
+        return "this is not known." + (did_you_mean(name.lower(), known) or f" Use one of {', '.join(known)}.")
 
     def is_text(value: Any) -> bool:
         return isinstance(value, str) and bool(value.strip()) and "\0" not in value
 
     if key == "format":
-        if value not in FORMATS:
+        if str(value).lower() not in FORMATS:
             yield f"format = {value!r}: {unknown(str(value), FORMATS)}"
     elif key == "task":
         if not is_text(value):

@@ -10,9 +10,7 @@ def number_attempts(db: Database) -> None:
             count(attempt) > 0 OR NOT bool_and(by_name) OR count(passed) > 0
             OR bool_or(stage = 'evaluation') AND bool_or(stage = 'generation' AND is_call))
         FROM traced GROUP BY task""")
-    db.assume(
-        any(by_name for _, _, by_name, _ in tasks), "Where no task is logged, the trace's name is the task."
-    )
+    db.assume(any(by_name for _, _, by_name, _ in tasks), "Where no task is logged, the trace's name is the task.")
     if from_zero := [task for task, first, *_ in tasks if first == 0]:
         db.run(f"UPDATE traced SET attempt = attempt + 1 WHERE task IN ({literals(from_zero)})")
         db.assume(True, f"Attempts of {listed(from_zero)} are logged from 0, and counted here from 1.")

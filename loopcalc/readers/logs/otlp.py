@@ -7,9 +7,7 @@ from typing import Any
 
 ROOTS = ("resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs")
 EVALUATION = "gen_ai.evaluation.result"
-_OPENINFERENCE = re.compile(
-    r"(trace\.)?(?:evaluations\.(\d+)\.evaluation|annotations\.(\d+)\.annotation)\.name"
-)
+_OPENINFERENCE = re.compile(r"(trace\.)?(?:evaluations\.(\d+)\.evaluation|annotations\.(\d+)\.annotation)\.name")
 
 Record = dict[str, Any]
 
@@ -94,9 +92,7 @@ def _value(typed: Record | None) -> Any:
 
 
 def _ids(owner: Record) -> tuple[str | None, str | None]:
-    return _hex(owner.get("traceId") or owner.get("trace_id")), _hex(
-        owner.get("spanId") or owner.get("span_id")
-    )
+    return _hex(owner.get("traceId") or owner.get("trace_id")), _hex(owner.get("spanId") or owner.get("span_id"))
 
 
 def _hex(id: str | None) -> str | None:

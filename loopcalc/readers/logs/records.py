@@ -32,29 +32,19 @@ _BETWEEN_VALUES = re.compile(r"[\s,\[]*")
 def _lines(name: str, file: IO[str]) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(MOST_LINE_BYTES), ""), 1):
         if len(line) == MOST_LINE_BYTES:
-            raise InputError(
-                f"{name}, row {number}: the line is over the limit of {MOST_LINE_BYTES // 10**6} MB."
-            )
+            raise InputError(f"{name}, row {number}: the line is over the limit of {MOST_LINE_BYTES // 10**6} MB.")
         yield line
 
 
-def of_csv(
-    name: str, text: Callable[[], IO[str]], header: Header, layout: Layout, problems: list[str]
-) -> Records:
-    wanted = [
-        (index, column) for index, column in enumerate(header.names) if squashed(column) in layout.columns
-    ]
+def of_csv(name: str, text: Callable[[], IO[str]], header: Header, layout: Layout, problems: list[str]) -> Records:
+    wanted = [(index, column) for index, column in enumerate(header.names) if squashed(column) in layout.columns]
     number, line, limit = 0, "", csv.field_size_limit(MOST_LINE_BYTES)
     try:
         with text() as file:
             lines = (line := one for one in _lines(name, file))
-            for number, row in enumerate(
-                csv.reader(lines, delimiter=header.separator, skipinitialspace=True), 1
-            ):
+            for number, row in enumerate(csv.reader(lines, delimiter=header.separator, skipinitialspace=True), 1):
                 typed = [cell.strip() for cell in row]
-                if number <= header.row + 1 or not (
-                    _is_data(typed, header) or _is_named_total(typed, header)
-                ):
+                if number <= header.row + 1 or not (_is_data(typed, header) or _is_named_total(typed, header)):
                     continue
                 if any(typed[len(header.names) :]):
                     problems.append(
@@ -64,9 +54,7 @@ def of_csv(
                 elif row[-1].endswith(("\n", "\r")) and not line.rstrip().endswith('"'):
                     problems.append(f"{name}, row {number}: a quote opens here and is never closed.")
                 elif len(row) < len(header.names) and not line.endswith(("\n", "\r")):
-                    problems.append(
-                        f"{name}, row {number}: the file ends in the middle of this row. Is it cut short?"
-                    )
+                    problems.append(f"{name}, row {number}: the file ends in the middle of this row. Is it cut short?")
                 else:
                     yield (
                         number,
@@ -87,7 +75,7 @@ def _is_named_total(typed: list[str], header: Header) -> bool:
 
 def is_lines(head: str, by_name: bool) -> bool:
     """Whether a JSON file has a value on each line, as an OpenTelemetry collector's ``.json`` has."""
-    first = head.lstrip().partition("\n")[0].strip()
+    first = re.split("[\r\n]", head.lstrip(), maxsplit=1)[0].strip()
     return first != "{" and (by_name or (first.endswith("}") and bool(opening(first, 1))))
 
 
@@ -104,16 +92,12 @@ def opening(head: str, most: int) -> list[Any]:
     return values
 
 
-def of_json(
-    name: str, text: Callable[[], IO[str]], lines: bool, problems: list[str]
-) -> Iterator[tuple[int, Any]]:
+def of_json(name: str, text: Callable[[], IO[str]], lines: bool, problems: list[str]) -> Iterator[tuple[int, Any]]:
     """Each line's value, or each element of an array, or the one document."""
 
     def broken(row: int, error: ValueError) -> None:
         where = f" at character {error.colno}: {error.msg}" if isinstance(error, json.JSONDecodeError) else ""
-        problems.append(
-            f"{name}, row {row}: this is not valid JSON{where.removesuffix(' at')}. Is it cut short?"
-        )
+        problems.append(f"{name}, row {row}: this is not valid JSON{where.removesuffix(' at')}. Is it cut short?")
 
     with text() as file:
         if lines:
@@ -140,9 +124,7 @@ def of_json(
 
 
 def is_flat(value: Any) -> bool:
-    return isinstance(value, dict) and not any(
-        _are_records(value.get(key)) for key in (*CHILDREN, *otlp.ROOTS)
-    )
+    return isinstance(value, dict) and not any(_are_records(value.get(key)) for key in (*CHILDREN, *otlp.ROOTS))
 
 
 def holds_records(value: Record) -> bool:
@@ -187,12 +169,3 @@ def _walk(siblings: list[Record], mapping: Mapping) -> Iterator[tuple[Layout, Re
                 yield from _walk([inner], mapping)
             elif isinstance(inner, list) and _are_records(inner):
                 yield from _walk(inner, mapping)
-
-
-def layouts_in(found: Nested, mapping: Mapping) -> list[Layout]:
-    seen = {layout for _, layout, _ in found}
-    return [layout for layout in mapping.layouts if layout in seen]
-
-
-def only(read: Callable[[list[str]], Nested], layout: Layout, problems: list[str]) -> Records:
-    return ((number, record) for number, its, record in read(problems) if its is layout)

@@ -74,9 +74,7 @@ def _span_columns(layout: Layout) -> str:
     call = _flag("call", layout) if "call" in layout.when else _IS_CALL
     if layout.whole_trace:
         span, parent, call = "0", "NULL", "false"
-    unread = (
-        f"WHEN {name} IS NULL AND t_{name} IS NOT NULL THEN '{name}'" for name in sorted(layout.guessed)
-    )
+    unread = (f"WHEN {name} IS NULL AND t_{name} IS NOT NULL THEN '{name}'" for name in sorted(layout.guessed))
     # Trace stores write 0 where they have no price. Only a table of the user's own means it.
     cost = "logged_usd" if layout.format == "table" else "nullif(logged_usd, 0)"
     return f"""

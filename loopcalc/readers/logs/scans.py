@@ -36,23 +36,21 @@ class Scan:
         columns, options = self._columns(wanted)
         layers: list[list[str]] = []
         found = _extract(wanted, columns, layers)
-        query = (
-            f"SELECT *, {'file_index' if locations[0] else 0} AS _file FROM {self._from(locations, options)}"
-        )
+        query = f"SELECT *, {'file_index' if locations[0] else 0} AS _file FROM {self._from(locations, options)}"
         for layer in layers:
             query = f"SELECT *, {', '.join(layer)} FROM ({query})"
         fields = []
         for name, paths in layout.paths.items():
-            places = [f"nullif({text}, '')" for path in paths for text in found[path]]
-            fields.append(f"coalesce({', '.join(places) or 'NULL::VARCHAR'}) AS t_{name}")
+            places = [text for path in paths for text in found[path]] or ["NULL::VARCHAR"]
+            # An export fills an unused column with '', but leaves an unused key out.
+            first = ", ".join(text if text.startswith("_object") else f"nullif({text}, '')" for text in places)
+            fields.append(f"nullif(coalesce({first}), '') AS t_{name}")
         return f"SELECT _file AS file, {', '.join(fields)} FROM ({query})"
 
     def records(self, db: Database, location: str, layout: Layout, problems: list[str]) -> Records:
         """The rows of a typed table, in order, for the slow way in."""
         wanted = {
-            name: text
-            for name, text in zip(self.columns, self.texts, strict=True)
-            if squashed(name) in layout.columns
+            name: text for name, text in zip(self.columns, self.texts, strict=True) if squashed(name) in layout.columns
         }
         db.run("SET preserve_insertion_order = true")
         rows = db.connection.execute(f"SELECT {', '.join(wanted.values())} FROM {self._from([location], '')}")
@@ -72,9 +70,7 @@ class Scan:
         starts = sorted({prefix for path in paths for prefix in prefixes(path)})
         if self.texts:
             pairs = list(zip(map(squashed, self.columns), self.texts, strict=True))
-            return {
-                start: [text for name, text in pairs if name == squashed(start)][:1] for start in starts
-            }, ""
+            return {start: [text for name, text in pairs if name == squashed(start)][:1] for start in starts}, ""
         declared: dict[str, str] = {}
         columns = {}
         for start in starts:
@@ -128,9 +124,7 @@ def of_csv(header: Header, zipped: bool) -> Scan:
 
 def of_json(sample: list[dict[str, Any]], lines: bool, zipped: bool) -> Scan:
     keys = tuple(sorted({key for record in sample for key in record}))
-    options = (
-        f", records = true, format = '{'newline_delimited' if lines else 'array'}'{_compression(zipped)}"
-    )
+    options = f", records = true, format = '{'newline_delimited' if lines else 'array'}'{_compression(zipped)}"
     return Scan("read_json", keys, options=options)
 
 
@@ -145,9 +139,7 @@ def of_parquet(location: str, db: Database) -> Scan:
 def of_table(table: Any, db: Database) -> Scan:
     """A DataFrame or an Arrow table."""
     if hasattr(table, "reset_index"):
-        table = table.reset_index(
-            drop=all(name is None or name in table.columns for name in table.index.names)
-        )
+        table = table.reset_index(drop=all(name is None or name in table.columns for name in table.index.names))
         # DuckDB would take the type of a column of objects from a sample of it.
         for index in (index for index, dtype in enumerate(table.dtypes) if dtype == "object"):
             table.isetitem(index, table.iloc[:, index].map(_as_text, na_action="ignore").astype("string"))

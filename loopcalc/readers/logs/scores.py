@@ -32,9 +32,7 @@ def create_verdicts(db: Database, mapping: Mapping) -> None:
         FROM scores;
         DROP TABLE scores""")
     chosen = _choose(db, mapping)
-    picks = {
-        verdict: f"name IN ({literals(names)})" if names else "false" for verdict, names in chosen.items()
-    }
+    picks = {verdict: f"name IN ({literals(names)})" if names else "false" for verdict, names in chosen.items()}
     unused = db.rows(f"DELETE FROM judged WHERE ({' OR '.join(picks.values())}) IS NOT TRUE RETURNING name")
     db.account("skipped", len(unused), f"scores that are not verdicts: {listed(name for (name,) in unused)}")
     for link, unknown in (("response", "span IS NULL"), ("span", "trace IS NULL AND span <> 0")):

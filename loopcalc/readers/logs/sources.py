@@ -5,9 +5,10 @@ import glob
 import gzip
 import io
 import itertools
+import json
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
@@ -23,11 +24,14 @@ from loopcalc.readers.logs import records, scans
 from loopcalc.readers.logs.database import Database, listed
 from loopcalc.readers.logs.fields import PLAIN, REQUIRED, kind
 from loopcalc.readers.logs.mapping import PLAIN_LOG, Layout, Mapping, squashed
+from loopcalc.readers.logs.picking import Fields, picker
 from loopcalc.readers.logs.records import Records
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 OPENING_BYTES = 1 << 18
 OPENING_RECORDS = 100
+
+Reader = Callable[[Layout, list[str]], Records]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +40,8 @@ class Source:
 
     name: str
     layout: Layout
-    records: Callable[[list[str]], Records]
-    """The slow way in. It adds to a list of problems, and gives each record with its row number."""
+    rows: Callable[[list[str]], Iterator[tuple[int, Fields]]]
+    """The slow way in. It adds to a list of problems, and gives each row's number and fields."""
     scan: scans.Scan | None = None
     """The fast way in, where DuckDB can read the file as it is."""
     location: str = ""
@@ -111,7 +115,8 @@ def sources(found: Any, name: str, mapping: Mapping, db: Database) -> list[Sourc
             return _flat(name, scan, partial(scan.records, db, ""), mapping, db)
         if _suffix(found) in table.WORKBOOKS:
             sheet = table.read_table(found, mapping.header_words)
-            return [Source(name, _layout(name, sheet.columns, mapping, db), lambda _: iter(sheet.rows))]
+            layout = _layout(name, sheet.columns, mapping, db)
+            return [Source(name, layout, partial(_picked, layout, lambda *_: iter(sheet.rows)))]
         with found.open("rb") as file:
             magic = file.read(4)
         location = str(found.resolve())
@@ -124,7 +129,7 @@ def sources(found: Any, name: str, mapping: Mapping, db: Database) -> list[Sourc
 def _flat(
     name: str,
     scan: scans.Scan,
-    read: Callable[[Layout, list[str]], Records],
+    read: Reader,
     mapping: Mapping,
     db: Database,
     path: Path | None = None,
@@ -133,7 +138,7 @@ def _flat(
     layout = _layout(name, scan.columns, mapping, db)
     location, size = (str(path.resolve()), path.stat().st_size) if path else ("", 1)
     return [
-        Source(name, layout, partial(read, layout), scan if fast else None, location, scan.separator, size)
+        Source(name, layout, partial(_picked, layout, read), scan if fast else None, location, scan.separator, size)
     ]
 
 
@@ -183,16 +188,32 @@ def _text(path: Path, zipped: bool, name: str, mapping: Mapping, db: Database) -
     if sample and all(records.is_flat(value) for value in sample):
         scan = scans.of_json(sample, lines, zipped)
         if mapping.layout(scan.columns) or not any(map(records.holds_records, sample)):
-            return _flat(
-                name, scan, lambda _, problems: records.flat(name, values, problems), mapping, db, path, fast
-            )
-    read = partial(records.nested, name, values, mapping)
-    # Documents are walked once for each of their layouts, so that no more than one is in memory.
+            return _flat(name, scan, lambda _, problems: records.flat(name, values, problems), mapping, db, path, fast)
+    return _documents(name, values, mapping, db, path.stat().st_size)
+
+
+def _documents(name: str, values: records.Values, mapping: Mapping, db: Database, size: int) -> list[Source]:
+    """A document may hold spans, scores and traces. It is walked once, and each kind is set aside on disk."""
     problems: list[str] = []
-    layouts = records.layouts_in(read(problems), mapping)
+    aside: dict[Layout, IO[str]] = {}
+    with ExitStack() as files:
+        for row, layout, record in records.nested(name, values, mapping, problems):
+            if layout not in aside:
+                aside[layout] = files.enter_context(db.scratch().open("w", encoding="utf-8"))
+            aside[layout].write(json.dumps([row, picker(layout)(record)]) + "\n")
     if problems:
         raise InputError(*problems)
-    return [Source(name, one, partial(records.only, read, one), size=path.stat().st_size) for one in layouts]
+
+    def rows(path: str, problems: list[str]) -> Iterator[tuple[int, Fields]]:
+        with Path(path).open(encoding="utf-8") as file:
+            yield from map(json.loads, file)
+
+    return [Source(name, layout, partial(rows, file.name), size=size) for layout, file in aside.items()]
+
+
+def _picked(layout: Layout, read: Reader, problems: list[str]) -> Iterator[tuple[int, Fields]]:
+    pick = picker(layout)
+    return ((row, pick(record)) for row, record in read(layout, problems))
 
 
 def _whole_lines(file: IO[bytes], size: int) -> bytes:
@@ -212,14 +233,10 @@ def _layout(name: str, columns: tuple[str, ...], mapping: Mapping, db: Database)
         raise _not_a_log(name)
     own = [column for column in names if column not in PLAIN]
     header = table.Header(0, tuple(column for column in dict.fromkeys(own)), 0)
-    problems = table.header_problems(
-        name, header, PLAIN, [column for column in REQUIRED if column not in names]
-    )
+    problems = table.header_problems(name, header, PLAIN, [column for column in REQUIRED if column not in names])
     if problems and not mapping.columns:
         problems.append(f"{name}: if the columns have other names, give a mapping that says which is what.")
-    problems += [
-        f"{name}, {column}: two columns have this name." for column in PLAIN if names.count(column) > 1
-    ]
+    problems += [f"{name}, {column}: two columns have this name." for column in PLAIN if names.count(column) > 1]
     absent = [column for column in PLAIN if column not in names and column not in REQUIRED]
     problems += [
         f"{name}: {column} is not a column of a log. Did you mean {near}? If not, rename it."

@@ -1,30 +1,26 @@
 """Writes records again as JSON Lines that DuckDB can read: only the mapped fields, in standard spellings."""
 
-import ast
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import IO, Any
+from typing import IO
 
 from loopcalc.readers import cells
 from loopcalc.readers.logs import dates
 from loopcalc.readers.logs.fields import NUMERIC, REQUIRED, kind
-from loopcalc.readers.logs.mapping import Layout, prefixes, squashed
-from loopcalc.readers.logs.records import Record
+from loopcalc.readers.logs.mapping import Layout
 from loopcalc.readers.logs.sources import Source, reading
 
 MOST_PROBLEMS = 1000
 MOST_CELL_CHARACTERS = 64
-
-Fields = dict[str, str]
 
 
 def stage(source: Source, file: int, out: IO[str], problems: list[str], mend: bool) -> None:
     """Write a source's rows. With ``mend``, cells such as ``$1,20`` or ``30.11.2026`` are respelt."""
     with reading(source.name):
         respell = _speller(source) if mend else lambda name, text: text
-        for row, fields in _picked(source, problems):
+        for row, fields in source.rows(problems):
             texts: dict[str, str | None] = {}
             for name, text in fields.items():
                 try:
@@ -44,76 +40,12 @@ def column_of(layout: Layout, name: str) -> str:
     return layout.paths.get(name, (name,))[0]
 
 
-def _picked(source: Source, problems: list[str]) -> Iterator[tuple[int, Fields]]:
-    pick = _picker(source.layout)
-    return ((row, pick(record)) for row, record in source.records(problems))
-
-
-@lru_cache(maxsize=32)
-def _picker(layout: Layout) -> Callable[[Record], Fields]:
-    users: dict[str, list[tuple[int, str]]] = {}
-    for name, paths in layout.paths.items():
-        for rank, path in enumerate(paths):
-            users.setdefault(path, []).append((rank, name))
-    branches = {start for path in users for start in prefixes(path)[1:]}
-    columns: dict[str, list[str]] = {}
-    for start in sorted({*users, *branches}):
-        columns.setdefault(squashed(start), []).append(start)
-    wanted = branches.union(users)
-    unquote = layout.table != "plain"
-
-    def visit(path: str, value: Any, found: list[tuple[int, str, str]]) -> None:
-        if unquote and isinstance(value, str):
-            value = _decoded(value)
-        if value is None or value == "":
-            return
-        if path in users:
-            text = value if isinstance(value, str) else json.dumps(value, default=str)
-            text = text.encode(errors="replace").decode()
-            found.extend((rank, name, text) for rank, name in users[path])
-        if path in branches and isinstance(value, dict):
-            for key, inner in value.items():
-                if (deeper := f"{path}.{key}") in wanted:
-                    visit(deeper, inner, found)
-
-    def pick(record: Record) -> Fields:
-        found: list[tuple[int, str, str]] = []
-        for key, value in record.items():
-            for path in columns.get(squashed(key), ()):
-                visit(path, value, found)
-        return {name: text for _, name, text in sorted(found, reverse=True)}
-
-    return pick
-
-
-def _decoded(text: str) -> Any:
-    """A cell that holds JSON, perhaps encoded twice, or Python's own spelling of a dict or of nothing."""
-    if text[:1] in '"{' and text[-1:] in '"}':
-        with suppress(ValueError):
-            value = json.loads(text)
-            return _decoded(value) if isinstance(value, str) else value
-        with suppress(ValueError, SyntaxError, TypeError, MemoryError):
-            return _literal(ast.parse(text, mode="eval").body)
-    return None if text == "None" else text
-
-
-def _literal(node: ast.expr) -> Any:
-    """As ``literal_eval``, but an array or ``nan`` in a dict does not cost the keys beside it."""
-    if isinstance(node, ast.Dict):
-        return {
-            _literal(key): _literal(value) for key, value in zip(node.keys, node.values, strict=True) if key
-        }
-    with suppress(ValueError):
-        return ast.literal_eval(node)
-    return None
-
-
 def _speller(source: Source) -> Callable[[str, str], str]:
     """Looks through the whole file first, for a cell that settles its decimal mark or its order of dates."""
     kinds = {name: kind(name) for name in source.layout.paths}
     marks: set[str] = set()
     orders: set[bool | None] = set()
-    for _, fields in _picked(source, []):
+    for _, fields in source.rows([]):
         marks.update(*(_mark(text) for name, text in fields.items() if kinds[name] in NUMERIC))
         orders.add(dates.day_first(text for name, text in fields.items() if kinds[name] == "time"))
     orders.discard(None)

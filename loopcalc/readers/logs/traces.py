@@ -13,9 +13,7 @@ MOST_DEPTH = 1024
 UNNAMED = "unnamed"
 
 _WORD = "(^|[^a-z])({})([^a-z]|$)"
-_EVALUATOR = _WORD.format(
-    "evals?|evaluat(e|or|ion)|judge|grader?|critic|critique|verif(y|ier)|reviewer|validator"
-)
+_EVALUATOR = _WORD.format("evals?|evaluat(e|or|ion)|judge|grader?|critic|critique|verif(y|ier)|reviewer|validator")
 _GENERATOR = _WORD.format("generat(e|or)|draft|writer|optimi[sz]er|loop|retry|workflow|pipeline")
 # Said of a run or its item, so that it holds for every span of a trace that has one value of it.
 _OF_RUN = ("task", "run_id", "input_id", "item_id", "source_id", "criteria_version")
@@ -30,9 +28,7 @@ def resolve(db: Database, mapping: Mapping, has_scores: bool) -> None:
         scores.create_verdicts(db, mapping)
     else:
         db.run("CREATE TABLE verdicts (trace UBIGINT, span UBIGINT, passed BOOL, score DOUBLE, correct BOOL)")
-    for name, rows in db.rows(
-        "SELECT unread, count(*) FROM spans WHERE unread IS NOT NULL GROUP BY 1 ORDER BY 1"
-    ):
+    for name, rows in db.rows("SELECT unread, count(*) FROM spans WHERE unread IS NOT NULL GROUP BY 1 ORDER BY 1"):
         db.assume(rows, f"Spans whose {name} is not that of a loop, and was ignored: {rows:,}.")
     rereads = db.value("DELETE FROM spans WHERE is_repeat")
     db.account("duplicated", rereads, "stored responses that were fetched again")
@@ -54,9 +50,7 @@ def resolve(db: Database, mapping: Mapping, has_scores: bool) -> None:
     orphans = db.value("""
         SELECT count(*) FROM (FROM spans WHERE parent <> 0) s
         ANTI JOIN parents p ON p.trace = s.trace AND p.span = s.parent""")
-    db.assume(
-        orphans, f"Spans whose parent is not in these files, so that the export may be partial: {orphans:,}."
-    )
+    db.assume(orphans, f"Spans whose parent is not in these files, so that the export may be partial: {orphans:,}.")
     db.account(
         "skipped",
         spans - rereads - repeating - kept,
@@ -112,9 +106,7 @@ def _inherit(db: Database, lacking: list[str]) -> None:
 
 def _find_repeating_parents(db: Database) -> int:
     """Make ``repeating``: the spans above a call. If that call is ``paid``, their own usage repeats it."""
-    nested = db.value(
-        "SELECT count(*) FROM spans SEMI JOIN parents USING (trace, span) WHERE has_usage OR is_call"
-    )
+    nested = db.value("SELECT count(*) FROM spans SEMI JOIN parents USING (trace, span) WHERE has_usage OR is_call")
     db.run(f"""
         CREATE TABLE repeating AS WITH RECURSIVE above(trace, span, paid) AS (
             SELECT DISTINCT trace, parent, has_usage FROM spans WHERE (has_usage OR is_call) AND {nested > 0}
@@ -163,9 +155,7 @@ def _labelled(mapping: Mapping, lacking: list[str]) -> str:
     columns = {}
     for name in _INHERITED:
         places = "s" if name not in lacking else "spt" if name in _OF_RUN else "sp"
-        columns[name] = (
-            f"coalesce({', '.join(f'{at}.{name}' for at in places)}, {defaults.get(name, 'NULL')})"
-        )
+        columns[name] = f"coalesce({', '.join(f'{at}.{name}' for at in places)}, {defaults.get(name, 'NULL')})"
     for name in VERDICTS:
         columns[name] = f"coalesce(v.{name}, if(s.parent = 0 OR NOT t.copied_{name}, s.{name}, NULL))"
     if mapping.pass_at is not None:
