@@ -1,7 +1,7 @@
 """A sheet under sliders: load it, change it, see what differs, reset it, and save it under a new name."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +9,8 @@ from typing import Any, get_args
 
 import ipywidgets as ipw
 
-from loopcalc.analysis.sensitivity import moved
+from loopcalc.analysis.estimate import Estimate
+from loopcalc.analysis.sensitivity import measured_columns, moved
 from loopcalc.errors import InputError
 from loopcalc.model.case import Case
 from loopcalc.model.task import AT_LEAST, COLUMNS, LIMITS, Task
@@ -39,24 +40,6 @@ def _choices(column: str) -> list[str] | None:
     kinds = get_args(Task.model_fields[column].annotation)
     words = [word for kind in kinds for word in (get_args(kind) or [kind]) if isinstance(word, str)]
     return words or None
-
-
-def _replaced_by_measurement(case: Case) -> set[str]:
-    """The guesses that a slider cannot move, because the log or the labels have measured them."""
-    table, fixed = case.table(case.settled()[0], SLIDER_RUNS), set()
-    if table.pass_source == "measured":
-        fixed |= {"pass_rates"}
-    if case.logged is not None:
-        stages = ("generation", "evaluation") if case.logged.evaluated.any() else ("generation",)
-        guesses = {
-            "_ms": table.time_source,
-            "_usd": table.cost_source,
-            "_model": table.cost_source,
-            "_tokens": table.cost_source,
-        }
-        measured = tuple(ending for ending, source in guesses.items() if source == "measured")
-        fixed |= {column for column in COLUMNS if column.startswith(stages) and column.endswith(measured)}
-    return fixed | ({"evaluator_agreement", "false_pass_rate", "false_fail_rate"} if case.labels else set())
 
 
 class Saver:
@@ -89,7 +72,7 @@ class Editor(Sliders):
         start: str | None = None,
     ) -> None:
         super().__init__()
-        self._to_cases, self._view = to_cases, view
+        self._to_cases, self.view = to_cases, view
         self.screen, self.differences = Screen(), ipw.HTML()
         self.saver = Saver("my-tasks.csv", lambda: [case.task for case in self.cases])
         self.chosen = ipw.Dropdown(layout={"width": "300px"})
@@ -168,7 +151,7 @@ class Editor(Sliders):
         self._choose()
 
     def _choose(self) -> None:
-        self._fixed = _replaced_by_measurement(self.cases[self.at])
+        self._fixed = measured_columns(Estimate.of(self.cases[self.at], SLIDER_RUNS))
         self.saver.say()
         self._show(fresh=True)
 
@@ -205,18 +188,12 @@ class Editor(Sliders):
     def _show(self, fresh: bool = False) -> None:
         task = self.cases[self.at].task
         try:
-            self.screen.show(self._view(self.cases, self.at, self.sheet[self.at]))
+            self.screen.show(self.view(self.cases, self.at, self.sheet[self.at]))
         except InputError as error:
             self.screen.show([Text(str(error), "alert")])
         for column, control in self.controls.items():
             control.show(getattr(task, column), partial(_positions, task, column), column not in self._fixed, fresh)
-        changes = [
-            f"{now.task.task}: {column} {typed(getattr(was.task, column)) or 'not given'} \u2192 {typed(getattr(now.task, column)) or 'not given'}"
-            for was, now in zip(self.sheet, self.cases, strict=True)
-            if now is not was
-            for column in COLUMNS
-            if getattr(was.task, column) != getattr(now.task, column)
-        ]
+        changes = [line for was, now in zip(self.sheet, self.cases, strict=True) for line in _changes(was, now)]
         greyed = " Greyed inputs are measured." * bool(self._fixed & self.controls.keys())
         self.differences.value = markup(
             [
@@ -224,6 +201,13 @@ class Editor(Sliders):
                 Bullets(changes, "note"),
             ]
         )
+
+
+def _changes(was: Case, now: Case) -> Iterator[str]:
+    for column in COLUMNS if now is not was else ():
+        before, after = (typed(getattr(case.task, column)) or "not given" for case in (was, now))
+        if before != after:
+            yield f"{now.task.task}: {column} {before} \u2192 {after}"
 
 
 def _positions(task: Task, column: str) -> list[float]:

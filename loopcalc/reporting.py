@@ -169,7 +169,8 @@ def report(
         if not isinstance(value, str | PathLike):
             raise InputError("A report is made from files, so that it can name and fingerprint them.")
         # Absolute, so that the notebook never looks for it one folder up. A shipped mapping is a bare name.
-        return str(value) if value is options.get("mapping") and not Path(value).suffix else str(Path(value).absolute())
+        path = Path(value)
+        return str(path if value == options.get("mapping") and not path.suffix else path.absolute())
 
     given = {key: value for key, value in {"tasks": tasks, "log": log, **options}.items() if value is not None}
     parameters = {key: located(value) if key in FILE_PARAMETERS else value for key, value in given.items()}

@@ -74,7 +74,8 @@ def test_init_overwrites_nothing(tmp_path):
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, loopcalc.cli; print(*{'pandas', 'matplotlib', 'duckdb', 'scipy', 'genai_prices'} & sys.modules.keys())"
+    heavy = {"pandas", "matplotlib", "duckdb", "scipy", "genai_prices"}
+    code = f"import sys, loopcalc.cli; print(*{heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 

@@ -11,9 +11,17 @@ from loopcalc.analysis.drift import drift
 
 PRICES = ROOT / "data" / "prices.csv"
 PLAN = bare(
-    "t", monthly_volume=120, monthly_budget_usd=2, max_attempts=2, pass_rates=(0.5, 0.5), generation_model="example-medium",
-    generation_input_tokens=4000, generation_output_tokens=200, context_growth_tokens=1000, evaluation_cost_usd=0,
-)  # fmt: skip
+    "t",
+    monthly_volume=120,
+    monthly_budget_usd=2,
+    max_attempts=2,
+    pass_rates=(0.5, 0.5),
+    generation_model="example-medium",
+    generation_input_tokens=4000,
+    generation_output_tokens=200,
+    context_growth_tokens=1000,
+    evaluation_cost_usd=0,
+)
 PLANNED = 120 * (0.010 + 0.5 * 0.012)
 
 

@@ -69,7 +69,8 @@ def test_a_workbook_with_a_cover_sheet(tmp_path):
 
 
 def test_all_problems_are_reported_together(read):
-    text = "task,evaluator_agreement,generation_p50_ms,generation_p95_ms,max_atempts,risk\na,88,450,300,,\nA,high,-1,,,urgent\n,,1,,,\n"
+    text = "task,evaluator_agreement,generation_p50_ms,generation_p95_ms,max_atempts,risk\n"
+    text += "a,88,450,300,,\nA,high,-1,,,urgent\n,,1,,,\n"
     with pytest.raises(InputError) as caught:
         read(text)
     expected = [

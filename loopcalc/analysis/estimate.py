@@ -19,8 +19,6 @@ from loopcalc.model.runs import Runs, Table, or_nan, spread, total
 from loopcalc.model.task import Basis, Task
 
 DAYS_IN_MONTH = 30
-SMALL_ROWS = 2**12
-"""A table that is enough for a picture, or to screen policies: p95 is within about 1%."""
 TABLE_ERROR = 0.002
 """The table's p95 has to beat the formula by more than its own error to replace it."""
 
@@ -49,8 +47,8 @@ class Estimate:
         return cls(case, task, table, (*notes, *table.notes))
 
     def under(self, **changes: Any) -> "Estimate":
-        """The same table under a lower cap, another clock, or other limits and volume."""
-        task = self.task.replace(**changes)
+        """The same table under a lower cap, another clock, or other limits and volume. Values are not checked."""
+        task = self.task.model_copy(update=changes)
         same_clock = (task.time_budget_ms, task.time_budget_mode) == (
             self.task.time_budget_ms,
             self.task.time_budget_mode,
@@ -129,6 +127,12 @@ class Estimate:
 
     @cached_property
     def wait_p95_ms(self) -> float:
+        clock, kept = self.task.time_budget_ms, self.table.unclocked_p95_ms
+        if clock is None:
+            kept[self.cap] = self.wait_ms(0.95)
+        # An interrupting clock only cuts the waits off, so a search sorts each cap's once.
+        if self.cap in kept and (clock is None or self.task.time_budget_mode == "interrupt"):
+            return min(kept[self.cap], clock or math.inf)
         return self.wait_ms(0.95)
 
     @property
@@ -204,7 +208,7 @@ class Estimate:
         if self.extremes:
             dearer, cheaper = (abs(side.cost_usd - self.cost_per_run) for side in self.extremes)
             draws += np.where(scores(3) > 0, dearer, cheaper) * scores(3) / Z95
-        return np.maximum(draws, 0)
+        return np.asarray(np.maximum(draws, 0))
 
     def _pilot_draws(self) -> Floats:
         """From a pilot's counts: the cost under pass rates that could have given them, as a multiple."""

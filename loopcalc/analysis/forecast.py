@@ -9,7 +9,7 @@ import numpy as np
 
 from loopcalc import words
 from loopcalc.analysis import ranges
-from loopcalc.analysis.estimate import SMALL_ROWS, Estimate, middle
+from loopcalc.analysis.estimate import Estimate, middle
 from loopcalc.analysis.gates import clock_notes
 from loopcalc.analysis.noise import DRAWS
 from loopcalc.analysis.result import Range, Result, Results, product, ratio, sum_known, tidy, unlisted
@@ -17,7 +17,7 @@ from loopcalc.errors import InputError
 from loopcalc.model.agent import is_agent
 from loopcalc.model.attempts import EXITS, Floats
 from loopcalc.model.case import Case
-from loopcalc.model.runs import optional, spread, total
+from loopcalc.model.runs import SMALL_ROWS, optional, spread, total
 
 NOTHING = 0.0005
 """A gain below this share of runs rounds to 0.0 points."""

@@ -19,9 +19,9 @@ from loopcalc.model.runs import optional
 OUTLOOK_MONTHS = 3
 OFTEN = 0.2
 ALREADY_IN_THE_LOG = (
-    "admit_share admitted_pass_rates bypass_cost_usd precheck_share cache_hit_share price_factor time_factor "
-    "swap_model stall_rate monthly_volume_p05 monthly_volume_p95"
-).split()
+    *("admit_share", "admitted_pass_rates", "bypass_cost_usd", "precheck_share", "cache_hit_share", "stall_rate"),
+    *("price_factor", "time_factor", "swap_model", "monthly_volume_p05", "monthly_volume_p95"),
+)
 MEANINGS = {
     "cap": "the cap keeps firing: narrow or split the task, rather than raise the cap",
     "time_budget": "the clock keeps firing: split the task, or give it more time",

@@ -12,7 +12,7 @@ from loopcalc.model.latency import Z95
 from loopcalc.model.runs import Sample
 
 DRAWS = 2000
-MOST_GROUPS = 128
+MOST_GROUPS = 64
 FEWEST_TO_RESAMPLE = 8
 FEWEST_IN_MONTH = 10
 UNDATED = np.iinfo(np.int64).min
@@ -78,13 +78,13 @@ class Noise:
         error = math.sqrt(self.variance + unseen)
         drift = np.exp(math.sqrt(self.drift) / self.mean * scores(1))
         if inputs < FEWEST_TO_RESAMPLE:
-            return np.exp(max(error / self.mean, 0.7 / math.sqrt(inputs)) * scores(2)) * drift
+            return np.asarray(np.exp(max(error / self.mean, 0.7 / math.sqrt(inputs)) * scores(2)) * drift)
         # Many inputs are dealt into groups: the resamples only have to give the error's shape.
         groups = np.arange(inputs) % MOST_GROUPS
         gaps, sizes = np.bincount(groups, self.gaps), np.bincount(groups, self.sizes)
-        gap, size, gap2, both, size2 = (
-            np.array([gaps, sizes, gaps**2, gaps * sizes, sizes**2]) @ _resamples(len(gaps)).T
-        )
+        # einsum, because a threaded BLAS is many times slower on so small a product when the machine is busy.
+        sums = np.array([gaps, sizes, gaps**2, gaps * sizes, sizes**2])
+        gap, size, gap2, both, size2 = np.einsum("sg,dg->sd", sums, _resamples(len(gaps)))
         shift = gap / size
         variance = np.maximum(gap2 - 2 * shift * both + shift**2 * size2, 0) / size**2
         floor = unseen + self.variance / 100 + (1e-9 * self.mean) ** 2

@@ -141,7 +141,7 @@ def _own_best(search: Search) -> tuple[Policy, float, str]:
     return (
         policy,
         admit,
-        f"No policy serves every item within the budget; {policy.described.lower()} gives the most {kind} results for it.",
+        f"The budget cannot serve every item; {policy.described.lower()} gives the most {kind} results for it.",
     )
 
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from loopcalc import words
 from loopcalc.analysis import gates
-from loopcalc.analysis.estimate import SMALL_ROWS, Estimate
+from loopcalc.analysis.estimate import Estimate
 from loopcalc.analysis.result import unlisted
 from loopcalc.model.case import Case
-from loopcalc.model.runs import optional, or_nan
+from loopcalc.model.runs import SMALL_ROWS, optional, or_nan
 
 POLICIES = 200
 FEWEST_CLOCKS = 12
@@ -83,8 +83,8 @@ class Search:
     def checked(self, policy: Policy) -> Policy:
         return self.policy(self.estimate(policy.settings), policy.settings, exact=True)
 
-    def policy(self, estimate: Estimate, settings: Settings, exact: bool) -> Policy:
-        task, bill = estimate.task, estimate.bill(estimate.basis)
+    def policy(self, estimate: Estimate, settings: Settings, exact: bool, bill: float | None = None) -> Policy:
+        task, bill = estimate.task, estimate.bill(estimate.basis) if bill is None else bill
         quality = estimate.correct_rate if self.measures_correct else estimate.pass_rate
         wrong = estimate.wrong_rate if self.measures_correct else 0.0
         to_person = 1 - quality - wrong
@@ -134,12 +134,18 @@ class Search:
         for threshold in thresholds:
             top = Estimate.of(small.replace(**threshold, max_attempts=self.top_cap, time_budget_ms=None), SMALL_ROWS)
             count = max(POLICIES // self.top_cap // len(thresholds), FEWEST_CLOCKS // min(len(thresholds), 2))
+            margins: dict[int, float] = {}
             for clock in self._clocks(top, count):
                 clocked = top.under(time_budget_ms=clock)
                 for cap in range(1, top.cap + 1):
                     settings = {**threshold, "max_attempts": cap, "time_budget_ms": clock}
                     estimate = clocked.under(max_attempts=cap)
-                    yield self.policy(estimate, settings, exact=False)
+                    bill = None
+                    if estimate.basis == "p95" and (expected := estimate.bill("expected")):
+                        # Resampling is slow, so a cap's first policy lends its margin to the other clocks.
+                        margins[cap] = margins.get(cap) or estimate.bill("p95") / expected
+                        bill = expected * margins[cap]
+                    yield self.policy(estimate, settings, False, bill)
                     if _spent(estimate):
                         break
         # Dropping the evaluator delivers wrong answers, so the sheet has to accept those or put a price on them.

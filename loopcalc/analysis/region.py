@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from loopcalc.analysis import gates
-from loopcalc.analysis.estimate import SMALL_ROWS, Estimate
+from loopcalc.analysis.estimate import Estimate
 from loopcalc.model.case import Case
+from loopcalc.model.runs import SMALL_ROWS
 from loopcalc.model.task import MOST_ATTEMPTS
 
 

@@ -10,7 +10,7 @@ from loopcalc.analysis import gates
 from loopcalc.analysis.estimate import Estimate
 from loopcalc.analysis.sensitivity import crossing
 from loopcalc.model.costs import generation_calls
-from loopcalc.model.runs import optional
+from loopcalc.model.runs import SMALL_ROWS, optional
 
 ASSUMED = {"precheck_share": 0.5, "cache_hit_share": 0.2, "price_factor": 0.5}
 """Starting points for what the user has yet to measure."""
@@ -41,7 +41,8 @@ def _headroom(estimate: Estimate) -> float:
 
 
 def _needed(estimate: Estimate, changes: Callable[[float], Changes], start: float, end: float) -> float | None:
-    return crossing(lambda value: _headroom(Estimate.of(estimate.case.replace(**changes(value)))), start, end)
+    small = estimate.case.thinned(SMALL_ROWS)
+    return crossing(lambda value: _headroom(Estimate.of(small.replace(**changes(value)), SMALL_ROWS)), start, end)
 
 
 def _likely_failures(estimate: Estimate, share: float) -> Changes:
@@ -72,7 +73,8 @@ def _ways(estimate: Estimate, failed: list[str]) -> Iterator[tuple[str, Changes,
         if estimate.judged and items > 0:
 
             def cost_headroom(admit: float) -> float:
-                return gates.cost(Estimate.of(estimate.case.replace(**_likely_failures(estimate, admit)))).headroom or 0
+                screened = estimate.case.replace(**_likely_failures(estimate, admit))
+                return gates.cost(Estimate.of(screened, SMALL_ROWS)).headroom or 0
 
             if admit := crossing(cost_headroom, task.admit_share, 0):
                 note = "Assumes a perfect screen; put its measured rates in admitted_pass_rates."

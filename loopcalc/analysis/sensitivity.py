@@ -7,14 +7,15 @@ from functools import cache
 from typing import Any
 
 from loopcalc.analysis import gates, ranges
-from loopcalc.analysis.estimate import SMALL_ROWS, Estimate
+from loopcalc.analysis.estimate import Estimate
 from loopcalc.analysis.result import Result
 from loopcalc.errors import InputError
 from loopcalc.model.case import Case
-from loopcalc.model.runs import optional
+from loopcalc.model.runs import SMALL_ROWS, optional
 from loopcalc.model.task import COLUMNS, LIMITS, Task
 
 SWING = 0.25
+MOST_RUNS = 2**14
 SHARED_SLOWNESS = 0.8
 WIDEST = 1000
 """A flip is looked for between a thousandth and a thousand times today's value."""
@@ -23,6 +24,7 @@ GUESSED_COLUMNS = (
     *(column for column in COLUMNS if column.endswith(("_p95_ms", "ion_cost_usd", "_tokens"))),
     *("cached_share", "turns_p95", "max_turns", "wait_rate", "pass_rates", "stall_rate"),
 )
+SAME_TABLE = (*LIMIT_COLUMNS, "monthly_volume", "time_budget_ms", "bypass_cost_usd")
 OTHER_COLUMNS = ("monthly_volume", "max_attempts", "time_budget_ms", "admit_share", "bypass_cost_usd")
 
 
@@ -117,12 +119,18 @@ def crossing(margin_at: Callable[[float], float], start: float, end: float, whol
     return next((value for value in nearby if min(start, end) <= value <= max(start, end) and at(value) >= 0), passing)
 
 
-def flip(case: Case, task: Task, column: str) -> float | None:
-    """The value of one input at which the verdict turns."""
-    today = value_of(task, column) or 0.0
+def _with(estimate: Estimate, column: str, value: float, rows: int | None) -> Estimate:
+    changes = moved(estimate.task, column, value)
+    return estimate.under(**changes) if column in SAME_TABLE else Estimate.of(estimate.case.replace(**changes), rows)
 
+
+def flip(estimate: Estimate, column: str) -> float | None:
+    """The value of one input at which the verdict turns."""
+    today = value_of(estimate.task, column) or 0.0
+
+    @cache
     def margin_at(value: float) -> float:
-        return margin(Estimate.of(case.replace(**moved(task, column, value))))
+        return margin(_with(estimate, column, value, SMALL_ROWS))
 
     low, high = _span(column, today)
     if column in ("max_attempts", "max_turns"):
@@ -130,6 +138,18 @@ def flip(case: Case, task: Task, column: str) -> float | None:
     whole = column in ("max_attempts", "max_turns") or (column == "monthly_volume" and today >= 100)
     found = (crossing(margin_at, today, round(end) if whole else end, whole) for end in (low, high))
     return next((value for value in found if value is not None), None)
+
+
+def measured_columns(estimate: Estimate) -> set[str]:
+    """The sheet's guesses that move nothing, because the log or the labels have measured them."""
+    case, table = estimate.case, estimate.table
+    columns = {"pass_rates"} if table.pass_source == "measured" else set()
+    if case.logged is not None:
+        stages = ("generation", "evaluation") if case.logged.evaluated.any() else ("generation",)
+        endings = ("_ms",) * (table.time_source == "measured")
+        endings += ("_usd", "_model", "_tokens") * (table.cost_source == "measured")
+        columns |= {column for column in COLUMNS if column.startswith(stages) and column.endswith(endings)}
+    return columns | ({"evaluator_agreement", "false_pass_rate", "false_fail_rate"} if case.labels else set())
 
 
 def _columns(estimate: Estimate) -> Iterator[str]:
@@ -143,15 +163,16 @@ def _columns(estimate: Estimate) -> Iterator[str]:
         *(() if guessed else ("price_factor", "time_factor")),
         *LIMIT_COLUMNS,
     ]
-    return (column for column in columns if value_of(estimate.task, column))
+    unmoved = measured_columns(estimate)
+    return (column for column in columns if value_of(estimate.task, column) and column not in unmoved)
 
 
 def _figures(estimate: Estimate) -> tuple[float | None, float | None]:
     return optional(estimate.bill("expected")), optional(estimate.wait_p95_ms)
 
 
-def _swing(case: Case, task: Task, column: str, rows: int | None) -> Swing:
-    today = value_of(task, column) or 0.0
+def _swing(estimate: Estimate, column: str, rows: int | None) -> Swing:
+    today = value_of(estimate.task, column) or 0.0
     low, high = _span(column, today)
     if column == "shared_slowness":
         tried = 0.0, max(SHARED_SLOWNESS, today)
@@ -159,8 +180,8 @@ def _swing(case: Case, task: Task, column: str, rows: int | None) -> Swing:
         step = max(round(today * SWING), 1) if column in ("max_attempts", "max_turns") else today * SWING
         tried = max(today - step, low), min(today + step, high)
     try:
-        ends = [_figures(Estimate.of(case.replace(**moved(task, column, value)), rows)) for value in tried]
-        turn = None if rows else flip(case, task, column)
+        ends = [_figures(_with(estimate, column, value, rows)) for value in tried]
+        turn = None if rows else flip(estimate, column)
     except InputError:  # the value is at the edge of what a sheet may hold
         ends, turn = [(None, None)] * 2, None
     return Swing(column, today, tried, (ends[0][0], ends[1][0]), (ends[0][1], ends[1][1]), turn)
@@ -169,12 +190,10 @@ def _swing(case: Case, task: Task, column: str, rows: int | None) -> Swing:
 def sensitivity(case: Case, quick: bool = False) -> Sensitivity:
     """``quick`` is for sliders: a small table, and no flips."""
     rows = SMALL_ROWS if quick else None
-    estimate = Estimate.of(case, rows)
+    estimate = Estimate.of(case.thinned(MOST_RUNS), rows)
     bill, wait = _figures(estimate)
     columns = [*_columns(estimate), *["shared_slowness"] * (estimate.table.time_source == "assumed")]
-    swings = [
-        _swing(case, estimate.task, column, rows) for column in columns if not (quick and column in LIMIT_COLUMNS)
-    ]
+    swings = [_swing(estimate, column, rows) for column in columns if not (quick and column in LIMIT_COLUMNS)]
     if estimate.runs:
         cost, waits = ranges.cost_per_run(estimate), ranges.latency_p95(estimate)
         bills = [

@@ -98,7 +98,8 @@ def _planned_actions(months: Sequence[TaskMonth]) -> Iterator[Action]:
         elif best.chosen and best.today and saves and today and saves > max(SMALLEST_ACTION_USD, today / 50):
             share = f", for {words.percent(best.admit_share)} of the items" if best.admit_share != 1 else ""
             why = "" if best.today.fits_budget and best.today.fits_latency else " Today's exits do not meet its limits."
-            quality = f"{words.percent(best.chosen.quality)} of runs would be {best.quality}, against {words.percent(best.today.quality)}"
+            then, now = words.percent(best.chosen.quality), words.percent(best.today.quality)
+            quality = f"{then} of runs would be {best.quality}, against {now}"
             text = f"Run it with {best.chosen.described.lower()}{share}: {quality}.{why}"
             yield Action(
                 month.task,

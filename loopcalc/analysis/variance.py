@@ -54,7 +54,7 @@ def _rates(pricing: Pricing, model: str, batch: bool = False) -> Floats | None:
     if tariff is None:
         return None
     rate = tariff.rates[0]
-    return np.array([rate.input_mtok, rate.cache_read_mtok, rate.cache_write_mtok, rate.output_mtok]) / 1e6
+    return np.asarray(np.array([rate.input_mtok, rate.cache_read_mtok, rate.cache_write_mtok, rate.output_mtok]) / 1e6)
 
 
 def _scaled_to(makeup: Makeup, cell: tuple[int, int], usd: float) -> None:

@@ -87,7 +87,7 @@ def turn_weights(task: Task) -> Floats:
     used = agent.turns(task, normals(2**15, 0)) if agent.is_agent(task) else None
     if used is None:
         return np.ones(task.max_turns or 1)
-    return np.bincount(used, minlength=(task.max_turns or 1) + 1)[:0:-1].cumsum()[::-1] / len(used)
+    return np.asarray(np.bincount(used, minlength=(task.max_turns or 1) + 1)[:0:-1].cumsum()[::-1] / len(used))
 
 
 def evaluation_usd(task: Task, pricing: Pricing) -> float:

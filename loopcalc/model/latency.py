@@ -25,6 +25,8 @@ def _block(rows: int, block: int) -> Floats:
 @lru_cache(maxsize=256)
 def normals(rows: int, dimension: int) -> Floats:
     """Standard normal values, the same on every call. ``rows`` is a power of two."""
+    if rows == 1:
+        return np.zeros(1)
     from scipy.special import ndtri
 
     values: Floats = ndtri(_block(rows, dimension // BLOCK)[:, dimension % BLOCK])
@@ -46,7 +48,7 @@ def lognormal(p50: float | None, p95: float | None, z: Floats) -> Floats | float
         return p95
     values = z * spread
     values += math.log(p95) - Z95 * spread
-    return np.exp(values, out=values)
+    return np.asarray(np.exp(values, out=values))
 
 
 class Distribution:

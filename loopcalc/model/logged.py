@@ -11,7 +11,7 @@ from loopcalc.model.costs import Pricing
 from loopcalc.model.judge import JudgeError
 from loopcalc.model.pass_rates import Rates
 from loopcalc.model.replay import NO_PROGRESS, TIME_BUDGET, Measure, Replay
-from loopcalc.model.runs import Attempt, Bound, Cells, Runs, Sample, Source, Table, known
+from loopcalc.model.runs import SMALL_ROWS, Attempt, Bound, Cells, Runs, Sample, Source, Table, known
 from loopcalc.model.task import Task
 
 FIELDS = ("generation_ms", "evaluation_ms", "generation_usd", "evaluation_usd")
@@ -102,7 +102,7 @@ def _repriced(logged: Attempts, task: Task, pricing: Pricing) -> Floats:
         for tokens in (logged.input_tokens, logged.output_tokens, np.nan_to_num(logged.cache_read_tokens))
     ]
     usd = [calls * pricing.cost(model, each[0], each[1], each[2], task.batch) for model in models]
-    return np.array(usd)[np.minimum(logged.attempt, len(models)) - 1, np.arange(len(calls))]
+    return np.asarray(np.array(usd)[np.minimum(logged.attempt, len(models)) - 1, np.arange(len(calls))])
 
 
 def _replayed(replay: Replay, filler: _Filler, rates: Rates | None, task: Task, judge: JudgeError, runs: Ints) -> Runs:
@@ -181,13 +181,14 @@ def _depths(replay: Replay, cap: int) -> Ints:
 
 def logged_table(task: Task, cap: int, logged: Attempts, judge: JudgeError, pricing: Pricing, rows: int) -> Table:
     replay = Replay.of(logged, task)
+    screened = bool(task.admitted_pass_rates) and task.admit_share < 1
+    replayed = not screened and (replay.judged or not guessed.sheet_rates(task, 1)[0] or task.max_attempts == 1)
+    timed = np.isfinite(logged.generation_ms).any() and (logged.evaluated.any() or not task.evaluation_p95_ms)
     # The log has measured the waiting and the blocked items along with the rest.
-    guess = guessed.guessed_table(task.replace(wait_rate=None), cap, judge, pricing, rows)
+    guess = guessed.guessed_table(task.replace(wait_rate=None), cap, judge, pricing, 1 if timed else rows)
     measures, notes = _measures(replay, task, guess, pricing)
     filler = _Filler(measures, guess)
     rates, pass_source = guessed.sheet_rates(task, cap)
-    screened = bool(task.admitted_pass_rates) and task.admit_share < 1
-    replayed = not screened and (replay.judged or rates is None or task.max_attempts == 1)
     if replayed and replay.judged:
         measured, counts = replay.measured_rates()
         rates, pass_source = pass_rates.extend(measured, cap, counts), "measured"
@@ -196,14 +197,15 @@ def logged_table(task: Task, cap: int, logged: Attempts, judge: JudgeError, pric
         notes.append("The log has no verdicts: each run is replayed as it was, and its last answer is delivered.")
 
     def like_the_log(k: int) -> Attempt:
-        cells = [filler.borrowed(name, k, rows) for name in FIELDS]
-        return Attempt(rows, cells[0], cells[1], cells[2], cells[3], passes=0.0)
+        size = min(rows, SMALL_ROWS) if replayed and timed else rows
+        cells = [filler.borrowed(name, k, size) for name in FIELDS]
+        return Attempt(size, cells[0], cells[1], cells[2], cells[3], passes=0.0)
 
     longest = Runs(tuple(like_the_log(k) for k in range(cap)))
     if replayed:
         order = np.argsort(-_depths(replay, cap).astype(np.int16), kind="stable")
         # Guessed durations need more rows than a small log has, so its runs are repeated.
-        drawn = any(name not in measures and isinstance(filler.guessed(name, 0, 1), np.ndarray) for name in FIELDS)
+        drawn = not timed and (guess.time_source != "unknown" or "generation_ms" in measures)
         runs = _replayed(replay, filler, rates, task, judge, np.repeat(order, -(-rows // len(order)) if drawn else 1))
         months = logged.started_s[logged.attempt == 1][order].astype("datetime64[s]").astype("datetime64[M]")
         sample = Sample(logged.input[logged.attempt == 1][order], months.astype(np.int64))

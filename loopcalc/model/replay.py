@@ -132,7 +132,7 @@ class Measure:
     def borrowed(self, k: int, rows: int) -> Floats:
         """Values like attempt k's, each used equally often. Both stages borrow from the same attempts."""
         rng, like = np.random.default_rng(k), self.like(k)
-        return like[rng.permutation(((np.arange(rows) + 0.5) * len(like) / max(rows, 1)).astype(int))]
+        return np.asarray(like[rng.permutation(((np.arange(rows) + 0.5) * len(like) / max(rows, 1)).astype(int))])
 
     def p95(self, k: int) -> float:
         like = self.like(k)

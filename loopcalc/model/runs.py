@@ -12,6 +12,9 @@ from loopcalc.model.attempts import Floats, Ints
 Cells = Floats | float
 """A value for each row, or one for all of them. NaN is unknown."""
 
+SMALL_ROWS = 2**12
+"""A table that is enough for a picture, or to screen policies: its p95 is within about 1%."""
+
 Source = Literal["assumed", "measured", "unknown"]
 
 
@@ -93,7 +96,8 @@ class Table:
     sample: Sample | None = None
     notes: tuple[str, ...] = ()
     longest_p95_ms: dict[int, float] = field(default_factory=dict)
-    """By cap, kept because every clock that a plan tries asks again."""
+    unclocked_p95_ms: dict[int, float] = field(default_factory=dict)
+    """Both by cap, kept because every clock that a plan tries asks again."""
 
 
 def first(cells: Cells, rows: int) -> Cells:

@@ -131,7 +131,8 @@ class Task(BaseModel):
 
     def given(self) -> dict[str, Any]:
         """The fields that were filled in, in the sheet's order."""
-        return {name: value for name, value in self if name in self.model_fields_set and value is not None}
+        filled = self.model_fields_set
+        return {name: value for name, value in vars(self).items() if name in filled and value is not None}
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed; None empties one."""

@@ -52,7 +52,7 @@ class Control:
         slides: bool = True,
         suggestions: Iterable[str] = (),
     ) -> None:
-        self._quiet = False
+        self.moved, self._quiet = moved, False
         self.stops: list[float | None] = []
         self.slider = ipw.IntSlider(readout=False, layout={"width": "124px"}) if slides else None
         width = {"width": "124px" if slides else "252px"}
@@ -64,7 +64,7 @@ class Control:
             )
         self.entry.observe(lambda change: None if self._quiet else entered(change["new"]), "value")
         if self.slider:
-            self.slider.observe(lambda change: None if self._quiet else moved(self.stops[change["new"]]), "value")
+            self.slider.observe(lambda change: None if self._quiet else self.moved(self.stops[change["new"]]), "value")
         self.widget = ipw.HBox([label(name), *filter(None, [self.slider]), self.entry], layout={"flex": "none"})
         self.widget.add_class(f"lc-{name}")
 

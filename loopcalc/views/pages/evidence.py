@@ -42,16 +42,16 @@ RUNS: Columns[ObservedTask] = {
     ">last answer right": lambda each: percent(each.final_correct_rate),
     ">cost": _cost,
     ">a run": lambda each: usd(each.cost_per_run_usd),
-    ">wait p50": lambda each: ms(each.latency_ms.p50),
-    ">wait p95": lambda each: ms(each.latency_ms.p95),
+    ">wait p50": lambda each: ms(each.latency_ms.p50 if each.latency_ms else None),
+    ">wait p95": lambda each: ms(each.latency_ms.p95 if each.latency_ms else None),
 }
 ATTEMPTS: Columns[ObservedTask] = {
     "task": lambda each: each.task,
     "passes by attempt": _passes,
-    ">quality": lambda each: percent(each.exits["quality"]),
-    ">no_progress": lambda each: percent(each.exits["no_progress"]),
-    ">cap": lambda each: percent(each.exits["cap"]),
-    ">time_budget": lambda each: percent(each.exits["time_budget"]),
+    ">quality": lambda each: percent((each.exits or {}).get("quality")),
+    ">no_progress": lambda each: percent((each.exits or {}).get("no_progress")),
+    ">cap": lambda each: percent((each.exits or {}).get("cap")),
+    ">time_budget": lambda each: percent((each.exits or {}).get("time_budget")),
     ">tokens in": lambda each: count(each.input_tokens),
     ">tokens out": lambda each: count(each.output_tokens),
 }

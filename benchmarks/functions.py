@@ -1,0 +1,94 @@
+"""Each Python function, warm, on a small and a large input."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import loopcalc
+from benchmarks import inputs
+from benchmarks.inputs import timed
+from benchmarks.logs import write_plain_log
+from loopcalc.analysis.policy import Search
+from loopcalc.api import read_cases
+
+
+def write_labels(path, rows):
+    rng = np.random.default_rng(rows)
+    truth = rng.random(rows) < 0.6
+    pd.DataFrame({"judge_pass": truth ^ (rng.random(rows) < 0.1), "human_pass": truth}).to_csv(path, index=False)
+
+
+def totals_by_pandas(path):
+    """The least that a user's own script does with a log: attempts and tokens for each run."""
+    calls = pd.read_csv(path, parse_dates=["started_at"])
+    return calls.groupby(["task", "run_id"]).agg({"attempt": "max", "input_tokens": "sum", "passed": "max"})
+
+
+def engine(seed):
+    for cap in (3, 50):
+        tasks = inputs.tasks(5, cap, seed)
+        loopcalc.forecast(tasks)
+        ours, theirs = (
+            sum(timed(partial(work, task)) for task in tasks) / 5 for work in (loopcalc.forecast, inputs.simulate)
+        )
+        off = max(
+            abs(loopcalc.forecast(task).latency_ms.p95 / inputs.simulate(task, 10**7)[0][1] - 1) for task in tasks
+        )
+        yield f"a forecast, cap {cap}", ours, theirs, f"simulation of 10^6 runs; p95 within {off:.2%} of 10^7 runs"
+    tasks = inputs.tasks(30, 5, seed)
+    budget = sum(task.monthly_budget_usd for task in tasks) / 4
+    policies = sum(len(Search(case, 5).policies) for case in read_cases(tasks)) / 30
+    ours = timed(lambda: loopcalc.plan(tasks, budget=budget))
+    yield (
+        f"plan, 30 tasks x {policies:.0f} policies, shared budget",
+        ours,
+        timed(lambda: [*map(inputs.simulate, tasks)]),
+        "30 simulations",
+    )
+
+
+def on_sheets(seed):
+    for count, cap in ((5, 3), (5, 50), (100, 3), (1000, 3)):
+        tasks = inputs.tasks(count, cap, seed)
+        each = timed(lambda tasks=tasks: [*map(inputs.simulate, tasks[:5])]) / 5
+        budget = sum(task.monthly_budget_usd for task in tasks) / 4
+        works = {name: getattr(loopcalc, name) for name in ("gates", "forecast", "compare", "sensitivity", "plan")}
+        for name, work in (works | {"plan with a budget": partial(loopcalc.plan, budget=budget)}).items():
+            yield (
+                f"{name}, {count:,} tasks, cap {cap}, per task",
+                timed(partial(work, tasks)) / count,
+                each,
+                "one simulation",
+            )
+
+
+def on_logs(seed):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "log.csv")
+        for rows in (1000, 200_000, 2_000_000):
+            write_plain_log(path, rows, 5, seed)
+            theirs, log, tasks = (
+                timed(partial(totals_by_pandas, path)),
+                loopcalc.read_log(path),
+                inputs.tasks(5, 3, seed),
+            )
+            works = {"read_log": partial(loopcalc.read_log, path)}
+            works |= {name: partial(getattr(loopcalc, name), log) for name in ("observe", "audit", "backtest")}
+            works |= {
+                name: partial(getattr(loopcalc, name), tasks, log)
+                for name in ("gates", "forecast", "sensitivity", "plan")
+            }
+            for name, work in works.items():
+                yield f"{name}, {rows:,} rows", timed(work), theirs, "pandas reads and groups the file"
+        for rows in (1000, 200_000):
+            write_labels(path, rows)
+            theirs = timed(lambda: pd.read_csv(path).value_counts())
+            yield (
+                f"judge, {rows:,} labels",
+                timed(partial(loopcalc.judge, path)),
+                theirs,
+                "pandas reads and counts the file",
+            )

@@ -1,0 +1,109 @@
+"""From a key press on a slider to the decoded picture, in JupyterLab in headless Chromium."""
+
+import statistics
+import tempfile
+from pathlib import Path
+
+import nbformat
+
+import loopcalc
+from benchmarks import browser, inputs
+from benchmarks.logs import write_plain_log
+
+# For each panel, a slider that changes its first picture: on guesses, and on a log.
+SLIDERS = {
+    "gates": ("monthly_volume", "monthly_volume"),
+    "forecast": ("generation_p95_ms", "max_attempts"),
+    "exits": ("pass_rates", "stall_rate"),
+    "judge": ("pass_rates", "max_attempts"),
+    "sensitivity": ("generation_cost_usd", "max_attempts"),
+    "policy": ("pass_rates", "max_attempts"),
+    "rescues": ("admit_share", "admit_share"),
+    "compare": ("pass_rates", "max_attempts"),
+    "Budget": ("budget", "budget"),
+}
+MOVES = 9
+MOVE = """async ([output, handle, key]) => {
+    const source = () => output.querySelector('img')?.src, before = source(), start = performance.now();
+    handle.dispatchEvent(new KeyboardEvent('keydown', {key, bubbles: true}));
+    await new Promise((done, failed) => {
+        new MutationObserver(() => source() && source() != before && done())
+            .observe(output, {subtree: true, childList: true, attributes: true});
+        setTimeout(() => failed(new Error('the picture did not change')), 30000);
+    });
+    await output.querySelector('img').decode();
+    return (performance.now() - start) / 1000;
+}"""
+
+
+def under_interact(panel, column):
+    """The same blocks from the same functions, with each picture drawn afresh by pyplot under ``interact``."""
+    import ipywidgets
+    import matplotlib.pyplot as plt
+    from IPython.display import HTML, display
+
+    from loopcalc.views.canvas import HEIGHT_PX, WIDTH_PX
+    from loopcalc.views.html import markup, stretches
+    from loopcalc.views.widgets import Below
+
+    class Redrawn:
+        def show(self, blocks):
+            for run, picture in stretches(
+                each for block in blocks for each in (block.blocks if isinstance(block, Below) else [block])
+            ):
+                display(HTML(markup(run)))
+                if picture:
+                    _, axes = plt.subplots(figsize=(WIDTH_PX / 100, HEIGHT_PX / 100), dpi=100)
+                    picture.draw(axes, picture.data).apply(axes)
+                    plt.show()
+
+    control = panel.controls[column]
+    panel.screen, panel.controls = Redrawn(), {"budget": control} if column == "budget" else {}
+    slider = ipywidgets.IntSlider(control.slider.value, max=control.slider.max).add_class(f"lc-{column}")
+    ipywidgets.interact(lambda at: control.moved(control.stops[at]), at=slider)
+
+
+def _seconds(tab, cell, column):
+    output = tab.locator(".jp-CodeCell").nth(cell).locator(".jp-Cell-outputArea")
+    output.locator("img").first.scroll_into_view_if_needed(timeout=300_000)
+    handles = [output.element_handle(), output.locator(f".lc-{column} .noUi-handle").element_handle()]
+    first, second = ("ArrowRight", "ArrowLeft") if column == "stall_rate" else ("ArrowLeft", "ArrowRight")
+    seconds = []
+    # A cap has few places to go; any other slider moves on to values that no cache has seen.
+    for move in range(MOVES):
+        seconds.append(tab.evaluate(MOVE, [*handles, second if column == "max_attempts" and move % 2 else first]))
+        tab.wait_for_timeout(150 + 2000 * seconds[-1])
+    return statistics.median(seconds)
+
+
+def run(seed):
+    sizes = {"5 tasks, cap 3": (5, 3, 0), "1,000 tasks, cap 3": (1000, 3, 0), "5 tasks, cap 50": (5, 50, 0)}
+    sizes |= {"1,000 rows": (1, 3, 1000), "2,000,000 rows": (1, 3, 2_000_000)}
+    with tempfile.TemporaryDirectory() as folder:
+        notebooks = Path(folder, "notebooks")
+        notebooks.mkdir()
+        with browser.lab(folder) as address, browser.page() as tab:
+            for number, (size, (count, cap, rows)) in enumerate(sizes.items()):
+                tasks = inputs.tasks(count, cap, seed)
+                loopcalc.write_tasks(tasks, notebooks / f"{number}.csv")
+                if rows:
+                    write_plain_log(notebooks / "log.parquet", rows, 1, seed)
+                cells = [
+                    f"import sys; sys.path.append({str(Path(__file__).parent.parent)!r})\n"
+                    "import loopcalc; from loopcalc import panels; from benchmarks.sliders import under_interact\n"
+                    f"given = '{number}.csv', {rows} and loopcalc.read_log('log.parquet') or None"
+                ]
+                for name, columns in SLIDERS.items():
+                    budget = f", budget={sum(task.monthly_budget_usd for task in tasks) / 8}" * (name == "Budget")
+                    panel = f"panels.{name}(*given{budget})"
+                    cells += [panel, f"under_interact({panel}, {columns[bool(rows)]!r})"]
+                book = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)])
+                book.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+                nbformat.write(book, notebooks / f"{number}.ipynb")
+                browser.run_all(tab, address(number))
+                tab.locator(".jp-CodeCell").nth(len(cells) - 1).locator("img").first.wait_for(timeout=600_000)
+                for at, (name, columns) in enumerate(SLIDERS.items()):
+                    ours, theirs = (_seconds(tab, 2 * at + cell, columns[bool(rows)]) for cell in (1, 2))
+                    yield f"slider: {name}, {size}", ours, theirs, "the same under interact"
+                tab.evaluate("jupyterapp.commands.execute('docmanager:save')")
+                tab.evaluate("jupyterapp.serviceManager.sessions.shutdownAll?.()")
