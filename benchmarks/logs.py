@@ -143,13 +143,13 @@ def run() -> Iterator[Row]:
 
 def huge() -> Iterator[Row]:
     """The baseline is ten times what a tenth of the rows takes."""
+    import duckdb
+
     measured = []
     for rows in (2_000_000, 20_000_000):
         with tempfile.TemporaryDirectory() as folder:
             write_langfuse(path := Path(folder, "log.parquet"), rows, tasks=30, seed=2)
             measured.append(_measure("with_loopcalc", path))
-            import duckdb
-
             calls, tokens = duckdb.execute(
                 "SELECT count(*), sum(usage_details['input']) FROM read_parquet($1) WHERE type <> 'SPAN'",
                 [str(path)],

@@ -215,9 +215,14 @@ def test_a_missing_file_and_a_cut_gzip_are_named(tmp_path):
     assert "no such file" in problems(tmp_path / "*.csv")[0]
 
 
+def test_a_huge_last_line_is_not_dropped(typed):
+    text = "task,run_id,attempt,prompt\n" + "a,1,1,\n" * 40_000 + "b,1,1," + "x" * 40_000_000
+    assert read_log(typed(text)).tasks == ("a", "b")
+
+
 def test_a_line_past_the_limit_is_refused(typed, monkeypatch):
     monkeypatch.setattr(records, "MOST_LINE_BYTES", 100)
-    assert "row 2: the line is over the limit" in problems(typed(f"task;run_id;attempt\n{'a' * 200};1;1\n"))[0]
+    assert "row 2: the line is over the limit" in problems(typed(f"task;run_id;attempt\n{'a' * 150};1;1\n"))[0]
 
 
 def test_equal_rows_are_two_calls_unless_they_share_an_id(typed):

@@ -377,6 +377,24 @@ def test_metadata_that_means_something_else_is_ignored_and_said(tmp_path):
     assert any("was ignored" in sentence for sentence in log.assumptions)
 
 
+def test_a_huge_prompt_in_a_csv_cell_is_passed_over(tmp_path):
+    rows = [row | {"input": "word,\n" * 500_000} for row in LOOP[:2]]
+    assert seen(write(tmp_path / "a.csv", rows)).totals.cost_usd == 1
+
+
+def test_spans_in_a_circle_are_refused_but_a_root_may_name_itself(tmp_path):
+    assert seen(write(tmp_path / "a.jsonl", [generation("a", 0, 1, "a")])).totals.cost_usd == 1
+    with pytest.raises(InputError, match="their own ancestors"):
+        read_log(write(tmp_path / "a.jsonl", [generation("a", 0, 1, "b"), generation("b", 0, 1, "a")]))
+
+
+def test_a_table_without_attempts_is_numbered_by_time(tmp_path):
+    frame = pd.DataFrame({"job": 1, "started_at": [at(2), at(0)], "latency_s": 1, "ok": [True, False]})
+    path = mapping(tmp_path, 'task = "x"\n[columns]\nrun_id = "job"\npassed = "ok"')
+    attempts = read_log(frame, mapping=path).attempts("x")
+    assert (attempts.passed.tolist(), attempts.generation_ms.tolist()) == ([0, 1], [1000, 2000])
+
+
 def test_rarer_shapes(tmp_path):
     span = made.otlp_span("1", "2", "", at(0), at(1), {"gen_ai.usage.cost": 2.0}) | {
         "endTimeUnixNano": 1793610001 * 10**9

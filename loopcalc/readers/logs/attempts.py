@@ -106,7 +106,7 @@ def _fetch(db: Database) -> Columns:
         "evaluation_ms": ("latency_ms", total("latency_ms", "timed AND NOT generates", 1e6)),
         "generation_usd": ("task", total("usd", "is_call AND generates", 1e12)),
         "evaluation_usd": ("task", total("usd", "NOT generates", 1e12)),
-        "turns": ("task", "count_if(answers)::INTEGER"),
+        "turns": ("task", "count(CASE WHEN answers THEN 1 END)"),
         "input_tokens": ("input_tokens", total("input_tokens", "answers")),
         "output_tokens": ("output_tokens", total("output_tokens", "answers")),
         "cache_read_tokens": (

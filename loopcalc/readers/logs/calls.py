@@ -10,7 +10,7 @@ from duckdb import FunctionExpression, SQLExpression
 from loopcalc.model.prices import Prices, Rate, Tariff, charge
 from loopcalc.readers.logs import langfuse
 from loopcalc.readers.logs.database import Database, listed, literal
-from loopcalc.readers.logs.fields import LABELS, TOKENS
+from loopcalc.readers.logs.fields import AUDIT, LABELS, TOKENS
 from loopcalc.readers.table import TOTAL
 
 PUBLIC = (*LABELS, "started_at", "ended_at", "latency_ms", "model", *TOKENS, "is_call", "failed")
@@ -23,6 +23,12 @@ _OF_TRACES = {
     "of_whole_run": "false",
 }
 STORED = (*PUBLIC, "provider", "batch", "logged_usd", "unexplained_tokens", "only_time", *_OF_TRACES)
+# Often empty throughout, and then not stored in ``traced``.
+OPTIONAL = (
+    dict.fromkeys((*AUDIT, "stop_reason", "provider"), "VARCHAR")
+    | dict.fromkeys(TOKENS[2:], "INTEGER")
+    | {"only_time": "TIMESTAMP"}
+)
 SELF_HOSTED = (
     "ollama",
     "vllm",
@@ -54,15 +60,16 @@ def settle_plain(db: Database) -> None:
 
 def create(db: Database, tables: list[str], prices: Prices) -> None:
     """Make the views ``priced``, which has the working columns too, and ``calls``."""
-    plain = _OF_TRACES | {"stage": "coalesce(stage, 'generation')"}
-    selects = {
-        "plain": ", ".join(f"{plain.get(name, name)} AS {name}" for name in STORED),
-        "traced": ", ".join(STORED),
-    }
+    selects = []
+    for table in tables:
+        present = {name for name, *_ in db.rows(f"DESCRIBE {table}")}
+        values = _OF_TRACES | {name: f"NULL::{type}" for name, type in OPTIONAL.items()}
+        values |= {name: name for name in present} | {"stage": "coalesce(stage, 'generation')"}
+        selects.append(f"SELECT {', '.join(f'{values[name]} AS {name}' for name in STORED)} FROM {table}")
     db.run(f"""
         CREATE VIEW logged AS SELECT *, epoch_us(coalesce(started_at, ended_at)) // 1000000 AS second,
             coalesce(provider, '') AS seller
-        FROM ({" UNION ALL ".join(f"SELECT {selects[table]} FROM {table}" for table in tables)})""")
+        FROM ({" UNION ALL ".join(selects)})""")
     tariffs = _create_rates(db, prices)
     db.run(f"""
         CREATE VIEW priced AS SELECT l.*, r.tariff,
@@ -155,6 +162,7 @@ def _account(db: Database, tariffs: list[Tariff], prices: Prices) -> None:
             WHEN model IS NULL THEN 'model' ELSE 'price' END AS lacks, {counts}
         FROM priced GROUP BY ALL""").df()
     total = {name: int(groups[name].sum()) for name in counted}
+    db.assume(not total["calls"], "No model call was found. Does the export have the spans with usage?")
     db.account("outside_loop", total["outside"], "rows in no attempt of a loop; their cost counts")
     db.account("unfinished", total["open"], "calls that never ended")
     for lacks, why in (

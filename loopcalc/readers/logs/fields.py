@@ -176,4 +176,6 @@ def checks(layout: "Layout") -> list[tuple[str, str, str]]:
     elif layout.table == "spans" and layout.format != "table":
         name = "trace_id" if layout.whole_trace else "call_id"
         found.append((name, f"{name} IS NULL", "'this is empty.'"))
+        if layout.format == "Langfuse" and not layout.whole_trace:
+            found.append(("started_at", "t_started_at IS NULL", "'this is empty. Is the row a score?'"))
     return found

@@ -99,7 +99,7 @@ class _Loader:
                 self._insert(scan.select([part.location for part in group], layout), layout, len(group))
             elif group[0].separator or not self._staged(group, mend=False):
                 self._halve(group)
-        except (duckdb.DataError, duckdb.InvalidInputException, duckdb.IOException, duckdb.BinderException):
+        except duckdb.Error:
             self._halve(group)
 
     def _halve(self, group: Sequence[Source]) -> None:

@@ -38,7 +38,7 @@ def _lines(name: str, file: IO[str]) -> Iterator[str]:
 
 def of_csv(name: str, text: Callable[[], IO[str]], header: Header, layout: Layout, problems: list[str]) -> Records:
     wanted = [(index, column) for index, column in enumerate(header.names) if squashed(column) in layout.columns]
-    number, line, limit = 0, "", csv.field_size_limit(MOST_LINE_BYTES)
+    number, line = 0, ""
     try:
         with text() as file:
             lines = (line := one for one in _lines(name, file))
@@ -62,8 +62,6 @@ def of_csv(name: str, text: Callable[[], IO[str]], header: Header, layout: Layou
                     )
     except csv.Error:
         problems.append(f"{name}, row {number + 1}: this cannot be read as CSV. Is a quote left open?")
-    finally:
-        csv.field_size_limit(limit)
 
 
 def _is_named_total(typed: list[str], header: Header) -> bool:

@@ -14,6 +14,7 @@ _TOKENS = {name: name for name in TOKENS} | {
 }
 _HAS_OUTCOME = " OR ".join(f"{name} IS NOT NULL" for name in (*VERDICTS, "stop_reason", "item_state"))
 _IS_CALL = f"model IS NOT NULL OR failed OR coalesce(stage = 'generation', NOT ({_HAS_OUTCOME}))"
+_TOOK_TIME = "stage IS NULL AND (logged_ms IS NOT NULL OR (ended_at > started_at) IS TRUE)"
 
 
 def stored(rows: str, layout: Layout) -> str:
@@ -70,8 +71,9 @@ def _plain_columns() -> str:
 
 def _span_columns(layout: Layout) -> str:
     """Span 0 is the trace itself, and the parent of its roots."""
-    span, parent = f"coalesce({_link('call_id')}, content)", f"coalesce({_link('parent_id')}, 0)"
-    call = _flag("call", layout) if "call" in layout.when else _IS_CALL
+    span = f"coalesce({_link('call_id')}, content)"
+    parent = "if(parent_id IS NULL OR parent_id = call_id, 0, hash(parent_id))"
+    call = _flag("call", layout) if "call" in layout.when else f"{_IS_CALL} OR {_TOOK_TIME}"
     if layout.whole_trace:
         span, parent, call = "0", "NULL", "false"
     unread = (f"WHEN {name} IS NULL AND t_{name} IS NOT NULL THEN '{name}'" for name in sorted(layout.guessed))

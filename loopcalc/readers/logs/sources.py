@@ -92,6 +92,8 @@ def _suffix(path: Path) -> str:
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     """Turns whatever stops a file from being read into a problem that names it."""
+    # A cell may hold a whole prompt.
+    cell_limit = csv.field_size_limit(2 * records.MOST_LINE_BYTES)
     try:
         yield
     except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -102,15 +104,21 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(f"{name}: this is not text in one encoding. Save it as UTF-8.") from None
     except RecursionError:
         raise InputError(f"{name}: this is nested too deeply to be a log.") from None
+    except duckdb.OutOfMemoryException:
+        raise InputError(f"{name}: there is too little memory or temporary disk to read this.") from None
     except (csv.Error, duckdb.Error):
         # Their messages quote the file, which may hold prompts.
         raise InputError(f"{name}: the file is cut short, damaged or not a log. Export it again.") from None
+    finally:
+        csv.field_size_limit(cell_limit)
 
 
 def sources(found: Any, name: str, mapping: Mapping, db: Database) -> list[Source]:
     """What a file or table holds; nothing if it is empty."""
     with reading(name):
         if not isinstance(found, Path):
+            if not len(found.columns):
+                return []
             scan = scans.of_table(found, db)
             return _flat(name, scan, partial(scan.records, db, ""), mapping, db)
         if _suffix(found) in table.WORKBOOKS:
@@ -152,44 +160,45 @@ def _text(path: Path, zipped: bool, name: str, mapping: Mapping, db: Database) -
         return io.TextIOWrapper(binary(), encoding, newline="")
 
     with binary() as file:
-        opening = _whole_lines(file, OPENING_BYTES)
-        # DuckDB takes an array that is cut short for a whole one, and before version 2 a gzip file too.
+        opening = ending = _whole_lines(file, OPENING_BYTES)
         is_array = opening.lstrip().startswith(b"[")
-        ending = opening
         if not zipped:
             file.seek(max(path.stat().st_size - OPENING_BYTES, 0))
-        while (is_array or (zipped and duckdb.__version__.startswith("1."))) and (more := file.read(1 << 24)):
-            ending = more.rstrip() or ending
+        # Before version 2, DuckDB takes a gzip file that is cut short for a whole one.
+        if not zipped or is_array or duckdb.__version__.startswith("1."):
+            for more in iter(lambda: file.read(1 << 24), b""):
+                ending = ending[-OPENING_BYTES:] + more if zipped else more
     encoding = "utf-8" if opening.isascii() and b"\0" not in opening else table.encoding_of(opening)
     head = opening.decode(encoding, errors="replace")
     if not (start := head.lstrip()[:1]):
         return []
-    fast = encoding == "utf-8" or (encoding == "utf-8-sig" and start not in "{[")
-    if (start not in "{[" and not _suffix(path).endswith(("json", "jsonl"))) or _suffix(path) in (
-        ".csv",
-        ".tsv",
-    ):
+
+    # DuckDB also drops a huge last line of CSV, and takes an array that is cut short for a whole one.
+    suffix = _suffix(path)
+    if suffix in (".csv", ".tsv") or (start not in "{[" and not suffix.endswith(("json", "jsonl"))):
         header = table.find_text_header(head, mapping.header_words)
         if not header.known:
             raise _not_a_log(name)
-        rows = csv.reader(io.StringIO(head, newline=""), delimiter=header.separator)
-        opening_rows = list(itertools.islice(rows, header.row + 1, OPENING_RECORDS))
-        # Beside another separator than a comma, 1.234 is a fraction only if some other cell proves it.
-        numeric = [kind(column) in ("usd", "ms", "number") for column in header.names]
-        typed = (cell for row in opening_rows for cell, wanted in zip(row, numeric, strict=False) if wanted)
-        fast = fast and header.row == 0 and (header.separator == "," or cells.decimal_marks(typed) == {"."})
-        scan = scans.of_csv(header, zipped)
-        return _flat(name, scan, partial(records.of_csv, name, text, header), mapping, db, path, fast)
-
-    fast = fast and (not is_array or ending.rstrip().endswith(b"]"))
-    lines = start != "[" and records.is_lines(head, _suffix(path) != ".json")
+        fast = encoding.startswith("utf-8") and b"\n" in ending and _is_clean(head, header)
+        read = partial(records.of_csv, name, text, header)
+        return _flat(name, scans.of_csv(header, zipped), read, mapping, db, path, fast)
+    fast = encoding == "utf-8" and (not is_array or ending.rstrip().endswith(b"]"))
+    lines = start != "[" and records.is_lines(head, suffix != ".json")
     values = partial(records.of_json, name, text, lines)
     sample = records.opening(head, OPENING_RECORDS) if lines or start == "[" else []
-    if sample and all(records.is_flat(value) for value in sample):
+    if sample and all(map(records.is_flat, sample)) and len(set(map(mapping.layout, sample)) - {None}) < 2:
         scan = scans.of_json(sample, lines, zipped)
         if mapping.layout(scan.columns) or not any(map(records.holds_records, sample)):
-            return _flat(name, scan, lambda _, problems: records.flat(name, values, problems), mapping, db, path, fast)
+            return _flat(name, scan, lambda _, found: records.flat(name, values, found), mapping, db, path, fast)
     return _documents(name, values, mapping, db, path.stat().st_size)
+
+
+def _is_clean(head: str, header: table.Header) -> bool:
+    """Beside another separator than a comma, 1.234 is a fraction only if some other cell proves it."""
+    rows = csv.reader(io.StringIO(head, newline=""), delimiter=header.separator)
+    numeric = [kind(column) in ("usd", "ms", "number") for column in header.names]
+    typed = (cell for row in itertools.islice(rows, 1, OPENING_RECORDS) for cell in itertools.compress(row, numeric))
+    return header.row == 0 and (header.separator == "," or cells.decimal_marks(typed) == {"."})
 
 
 def _documents(name: str, values: records.Values, mapping: Mapping, db: Database, size: int) -> list[Source]:

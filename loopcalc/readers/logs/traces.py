@@ -2,8 +2,9 @@
 
 import re
 
+from loopcalc.errors import InputError
 from loopcalc.readers.logs import scores
-from loopcalc.readers.logs.calls import STORED
+from loopcalc.readers.logs.calls import OPTIONAL, STORED
 from loopcalc.readers.logs.database import Database, listed, literal
 from loopcalc.readers.logs.fields import MOST_NAME_CHARACTERS, VERDICTS
 from loopcalc.readers.logs.mapping import Mapping
@@ -39,13 +40,13 @@ def resolve(db: Database, mapping: Mapping, has_scores: bool) -> None:
         FROM spans SEMI JOIN (FROM verdicts WHERE span = 0) USING (trace)
         GROUP BY trace HAVING min(spans.span) > 0""")
     _stage_by_name(db, mapping)
-    filled = db.filled("staged", (*_INHERITED, *_OUTCOMES, "span"))
+    filled = db.filled("staged", sorted({*_INHERITED, *VERDICTS, *OPTIONAL, "span"}))
     # A label that no span has, or that each has, need not be handed on.
     lacking = [name for name in _INHERITED if 0 < filled[name] < filled["span"]]
     _inherit(db, lacking)
     repeating = _find_repeating_parents(db)
     _create_traces(db, lacking, filled)
-    kept = _create_traced(db, _labelled(mapping, lacking))
+    kept = _create_traced(db, _labelled(mapping, lacking), {name for name in OPTIONAL if not filled[name]})
     kept -= added + db.value("SELECT count(*) FROM traced WHERE repeats")
     orphans = db.value("""
         SELECT count(*) FROM (FROM spans WHERE parent <> 0) s
@@ -102,6 +103,8 @@ def _inherit(db: Database, lacking: list[str]) -> None:
         db.run(f"""
             CREATE OR REPLACE TABLE parents AS SELECT s.trace, s.span, s.parent, p.above, {inherited}
             FROM parents s LEFT {linked}""")
+    else:
+        raise InputError(f"Some spans are their own ancestors, or are nested over {MOST_DEPTH:,} deep.")
 
 
 def _find_repeating_parents(db: Database) -> int:
@@ -181,7 +184,7 @@ def _labelled(mapping: Mapping, lacking: list[str]) -> str:
         LEFT JOIN verdicts v ON v.trace = s.trace AND v.span = s.span"""
 
 
-def _create_traced(db: Database, labelled: str) -> int:
+def _create_traced(db: Database, labelled: str, empty: set[str]) -> int:
     of_calls = ("model", "logged_usd", *(name for name in STORED if name.endswith("_tokens")))
     title = f"if(strlen(title) <= {MOST_NAME_CHARACTERS}, tidy(title), NULL)"
     computed = {name: f"CASE WHEN is_call THEN {name} END" for name in of_calls} | {
@@ -191,8 +194,8 @@ def _create_traced(db: Database, labelled: str) -> int:
         "timed": "is_call OR is_step",
         "of_whole_run": "is_top AND NOT has_attempt AND passed IS NOT NULL",
     }
-    columns = ", ".join(f"{computed.get(name, name)} AS {name}" for name in STORED)
-    outcome = " OR ".join(f"{name} IS NOT NULL" for name in _OUTCOMES)
+    columns = ", ".join(f"{computed.get(name, name)} AS {name}" for name in STORED if name not in empty)
+    outcome = " OR ".join(f"{name} IS NOT NULL" for name in _OUTCOMES if name not in empty)
     return int(
         db.value(f"""
         CREATE TABLE traced AS SELECT {columns}, task IS NULL AS by_name, repeats, span, is_top
