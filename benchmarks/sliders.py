@@ -18,7 +18,7 @@ SLIDERS = {
     "judge": ("pass_rates", "max_attempts"),
     "sensitivity": ("generation_cost_usd", "max_attempts"),
     "policy": ("pass_rates", "max_attempts"),
-    "rescues": ("admit_share", "admit_share"),
+    "rescues": ("max_attempts", "max_attempts"),
     "compare": ("pass_rates", "max_attempts"),
     "Budget": ("budget", "budget"),
 }

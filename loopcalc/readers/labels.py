@@ -12,6 +12,7 @@ from loopcalc.readers import cells
 from loopcalc.readers.table import StrPath, read_table
 
 KNOWN = ("task", "judge_pass", "human_pass")
+MOST_RATERS = 20
 RATER = re.compile("pass|rater|judge|human|evaluator|reviewer|annotator")
 
 
@@ -35,6 +36,8 @@ def read_labels(path: StrPath) -> list[Labels]:
     raters = ("judge_pass", "human_pass", *filter(is_rater, others))
     if len(raters) == 2 and "human_pass" not in table.columns:
         raise InputError(f"{table.name}: judge_pass needs human_pass, or another rater's column, to be compared with.")
+    if len(raters) > MOST_RATERS:
+        raise InputError(f"{table.name}: {len(raters)} raters is past the limit of {MOST_RATERS}.")
     problems = []
     votes: dict[str, tuple[str | None, list[list[float]]]] = {}
     parsed = {"": math.nan}
