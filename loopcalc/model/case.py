@@ -155,10 +155,14 @@ def cases(
     found = []
     for task, name in zip(tasks, logged_names(tasks, log), strict=True):
         case = Case(task, pricing, labels=labelled.get(name_key(task.task), labelled.get(None)))
-        if log is not None:
-            absent = replace(case, notes=("The log has no runs of this task, so the sheet's guesses stand.",))
-            case = absent if name is None else case.with_runs(log.attempts(name))
-        found.append(case)
+        if log is not None and name is not None:
+            case = case.with_runs(log.attempts(name))
+        absent = {
+            "log has no runs": log is not None and name is None,
+            "labels have no rows": labels and not case.labels,
+        }
+        notes = (f"The {what} of this task, so the sheet's guesses stand." for what, lacks in absent.items() if lacks)
+        found.append(replace(case, notes=(*case.notes, *notes)))
     return found
 
 

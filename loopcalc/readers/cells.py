@@ -104,5 +104,7 @@ def numbers(text: str, kind: str, mark: str | None = ".") -> tuple[float, ...]:
 def flag(text: str) -> bool:
     word = folded(text)
     if word not in YES | NO:
+        if word[:1].isdigit() and word[-1].isdigit() and (value := amount(word, ".")) in (0, 1):
+            return value == 1
         raise ValueError(f"{text!r} is neither yes nor no.")
     return word in YES

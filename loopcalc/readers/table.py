@@ -124,11 +124,11 @@ def read_table(source: StrPath, known: Collection[str], required: Collection[str
 
 
 def _is_data(typed: list[str], header: Header) -> bool:
-    """False for an empty row, a ruled line, a comment, a row of totals or the header again."""
+    """False for an empty row, a ruled line, a comment, a code fence, a row of totals or the header again."""
     filled = [cell for cell in typed if cell.strip("-=_ ")]
     return not (
         not filled
-        or (len(filled) == 1 and filled[0].startswith("# "))
+        or (len(filled) == 1 and filled[0].startswith(("# ", "```")))
         or TOTAL.fullmatch(cells.folded(filled[0]))
         or (cells.identifier(typed[0]) == header.names[0] and find_header([typed], header.names).known >= header.known)
     )
