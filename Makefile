@@ -15,7 +15,7 @@ test: .venv/.synced
 	$(BIN)/pytest --nbval --nbval-current-env
 
 lab: .venv/.synced
-	$(BIN)/loopcalc lab .
+	$(BIN)/loopcalc lab . $(OPTIONS)
 
 lint: .venv/.synced
 	$(BIN)/ruff check .

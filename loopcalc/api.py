@@ -15,6 +15,7 @@ from loopcalc.analysis import plan as _plan
 from loopcalc.analysis import sensitivity as _sensitivity
 from loopcalc.analysis.estimate import Estimate
 from loopcalc.analysis.result import Results
+from loopcalc.errors import InputError
 from loopcalc.model.case import Case, cases
 from loopcalc.model.judge import Labels
 from loopcalc.model.log import Log
@@ -99,6 +100,13 @@ def gates(
     return verdicts[0] if isinstance(tasks, Task) else Results(verdicts)
 
 
+def _checked_forecast(estimate: Estimate) -> _forecast.Forecast:
+    """Typed error rates that the first attempt contradicts are refused. Measured ones leave correctness unknown."""
+    if estimate.contradiction and estimate.case.labels is None and not estimate.task.admitted_pass_rates:
+        raise InputError(f"{estimate.task.task}: {estimate.contradiction}")
+    return _forecast.forecast(estimate)
+
+
 @overload
 def forecast(
     tasks: Task, log: LogSource = ..., *, labels: LabelSource = ..., prices: PriceSource = ...
@@ -111,7 +119,7 @@ def forecast(
     tasks: Task | Sheet, log: LogSource = None, *, labels: LabelSource = None, prices: PriceSource = None
 ) -> _forecast.Forecast | _forecast.Forecasts:
     """What will it cost, and how long will it take? A sheet also gives the total."""
-    found = tuple(_forecast.forecast(Estimate.of(case)) for case in read_cases(tasks, log, labels, prices))
+    found = tuple(_checked_forecast(Estimate.of(case)) for case in read_cases(tasks, log, labels, prices))
     return found[0] if isinstance(tasks, Task) else _forecast.Forecasts(found, _forecast.total_of(found))
 
 

@@ -17,6 +17,7 @@ from loopcalc.analysis.region import region
 from loopcalc.editor import SLIDER_RUNS, Editor, Saver, View
 from loopcalc.errors import InputError
 from loopcalc.model.case import Case
+from loopcalc.model.runs import SMALL_ROWS
 from loopcalc.model.task import COLUMNS, Task
 from loopcalc.readers import cells
 from loopcalc.views.blocks import Block, Bullets, Text, grid
@@ -71,8 +72,13 @@ def _gates(cases: Sequence[Case], at: int, sheet: Case) -> Iterator[Block | Belo
     yield Below([verdicts.matrix([_verdict(case) for case in _near(cases, at)]), verdicts.KEY])
 
 
+def _estimate(case: Case) -> Estimate:
+    """Past a cap of 10 the full table is too slow for a slider."""
+    return Estimate.of(case, SMALL_ROWS if (case.task.max_attempts or 0) > 10 else None)
+
+
 def _of_forecast(page: Callable[[forecasting.Forecast], list[Block]]) -> View:
-    return lambda cases, at, _: page(forecasting.forecast(Estimate.of(cases[at])))
+    return lambda cases, at, _: page(forecasting.forecast(_estimate(cases[at])))
 
 
 def _sensitivity(cases: Sequence[Case], at: int, _: Case) -> list[Block]:
@@ -99,7 +105,7 @@ def _rescues(cases: Sequence[Case], at: int, sheet: Case) -> Iterator[Block | Be
 
 @lru_cache(maxsize=4 * ROWS_SHOWN)
 def _design(case: Case) -> designs.Design:
-    return designs.design(case)
+    return designs.design(_estimate(case))
 
 
 def _compare(cases: Sequence[Case], at: int, _: Case) -> list[Block]:

@@ -142,6 +142,14 @@ def test_unknown_is_never_zero():
     assert forecast([BASE, Task(task="empty")]).total.monthly_cost_usd.expected is None
 
 
+def test_a_clock_without_a_p50_is_not_taken_as_harmless():
+    vague = BASE.replace(generation_p50_ms=None)
+    assert forecast(vague.replace(time_budget_ms=2000)).pass_rate is None
+    generous = forecast(vague.replace(time_budget_ms=9000))
+    assert (generous.pass_rate, generous.exits["time_budget"]) == (pytest.approx(0.82), None)
+    assert loopcalc.plan(vague.replace(tolerated_latency_ms=4000))[0].max_attempts == 2
+
+
 def test_pilot_counts_are_rates():
     found = forecast(BASE.replace(pass_rates=None, passed_on_attempt=(60, 16, 6), never_passed=18))
     assert [lap.pass_rate for lap in found.attempts] == pytest.approx([0.6, 0.4, 0.25])

@@ -66,6 +66,10 @@ def test_a_workbook_with_a_cover_sheet(tmp_path):
         sheet.append(row)
     book.save(tmp_path / "tasks.xlsx")
     assert read_tasks(tmp_path / "tasks.xlsx") == [CLEAN.replace(generation_cost_usd=1.234)]
+    sheet["F4"] = "#DIV/0!"
+    book.save(tmp_path / "tasks.xlsx")
+    with pytest.raises(InputError, match="row 4, generation_cost_usd: '#DIV/0!'"):
+        read_tasks(tmp_path / "tasks.xlsx")
 
 
 def test_all_problems_are_reported_together(read):
@@ -101,6 +105,7 @@ def test_all_problems_are_reported_together(read):
         ("task,max_attempts,Max attempts\na,1,2", "two columns have this name"),
         ("task,passed_on_attempt\na,60 16", "never_passed"),
         ("tsak,max_attempts\na,1", "no column is named task. Did you mean tsak"),
+        ('task,passed_on_attempt,never_passed\na,"100,200",1', "one count or two"),
         ("task\n", "no rows"),
         ("", "no column is named task"),
         ("task\n" + "\n".join(map(str, range(10_001))), "limit of 10,000 tasks"),

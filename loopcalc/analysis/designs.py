@@ -39,10 +39,9 @@ class Design(Result):
     """The ceiling if each fresh run reset the allowance."""
 
 
-def design(case: Case) -> Design:
-    estimate = Estimate.of(case)
+def design(estimate: Estimate) -> Design:
     task, runs, verdict = estimate.task, estimate.runs_per_month, gates.gates(estimate)
-    waits = task.wait_rate * task.waiting_state if case.logged is None else math.nan
+    waits = task.wait_rate * task.waiting_state if estimate.case.logged is None else math.nan
     spread = sigma(task.wait_p50_ms, task.wait_p95_ms)
     mean_wait = (
         or_nan(task.wait_p95_ms) * math.exp(spread**2 / 2 - Z95 * spread) if task.wait_p50_ms is not None else math.nan
@@ -71,7 +70,7 @@ def design(case: Case) -> Design:
 
 
 def compare(cases: Sequence[Case]) -> Results[Design]:
-    designs = map(design, cases)
+    designs = map(design, map(Estimate.of, cases))
     return Results(tuple(sorted(designs, key=lambda each: (-(each.confirmed or 0), each.cost_per_confirmed_usd or 0))))
 
 
@@ -81,4 +80,4 @@ def under_each_risk(cases: Sequence[Case]) -> Results[Design]:
     profiled = (
         case.replace(**blank, risk=risk, task=f"{case.task.task} ({risk})") for case in cases for risk in RISK_CAPS
     )
-    return Results(tuple(map(design, profiled)))
+    return Results(tuple(map(design, map(Estimate.of, profiled))))

@@ -68,13 +68,29 @@ class Estimate:
         return self._all_steps.capped(self.cap)
 
     @property
-    def judged(self) -> bool:
-        return self.table.pass_source != "unknown" and self.task.max_attempts is not None
+    def clock_unseen(self) -> bool:
+        """There is a clock, but no distribution of times to apply it to."""
+        return self.task.time_budget_ms is not None and self.table.time_source == "unknown"
 
     @property
+    def clock_bites_unseen(self) -> bool:
+        """The p95s show that such a clock does cut runs off, and nothing shows how many."""
+        return self.clock_unseen and (self.task.time_budget_ms or 0) < self._p95s_ms
+
+    @property
+    def _p95s_ms(self) -> float:
+        return sum(bound.p95_ms for bound in self.table.bounds[: self.cap]) + self.table.wait_p95_ms
+
+    @cached_property
+    def judged(self) -> bool:
+        rated = self.table.pass_source != "unknown" and self.task.max_attempts is not None
+        return rated and not self.clock_bites_unseen
+
+    @cached_property
     def predictable(self) -> bool:
         """Whether it is known how many attempts runs make."""
-        return self.judged or self.task.max_attempts == 1 or self.table.sample is not None
+        replayed = self.task.max_attempts == 1 or self.table.sample is not None
+        return self.judged or (replayed and not self.clock_bites_unseen)
 
     @property
     def runs(self) -> float | None:
@@ -146,7 +162,7 @@ class Estimate:
         if self.task.max_attempts is None:
             return math.nan
         each = [bound.p95_ms for bound in self.table.bounds[: self.cap]]
-        ceiling = sum(each) + self.table.wait_p95_ms
+        ceiling = self._p95s_ms
         if self.table.time_source != "unknown" and self._longest_p95_ms() > ceiling * (1 + TABLE_ERROR):
             ceiling = self._longest_p95_ms()
         if self.clock_counts and self.task.time_budget_ms is not None:

@@ -13,7 +13,6 @@ from loopcalc.analysis.estimate import Estimate, middle
 from loopcalc.analysis.gates import clock_notes
 from loopcalc.analysis.noise import DRAWS
 from loopcalc.analysis.result import Range, Result, Results, product, ratio, sum_known, tidy, unlisted
-from loopcalc.errors import InputError
 from loopcalc.model.agent import is_agent
 from loopcalc.model.attempts import EXITS, Floats
 from loopcalc.model.case import Case
@@ -136,8 +135,6 @@ def total_of(forecasts: Sequence[Forecast], budget: float | None = None) -> Tota
     expected = sum_known([each.monthly_cost_usd.expected for each in forecasts])
     ordered = sorted(forecasts, key=lambda each: each.task)
     drawn = [rng.permutation(each.bill_draws) for each in ordered if each.bill_draws is not None]
-    if len(drawn) == 1:
-        drawn = [each.bill_draws for each in ordered if each.bill_draws is not None]
     draws = None if expected is None else sum(drawn, np.zeros(DRAWS))
     budget = sum_known([each.monthly_budget_usd for each in forecasts]) if budget is None else budget
     ceiling = sum_known([each.max_monthly_cost_usd for each in forecasts])
@@ -224,7 +221,7 @@ def _single_call(estimate: Estimate) -> SingleCall:
 
 def _notes(estimate: Estimate, sources: dict[str, str]) -> tuple[str, ...]:
     notes = [*estimate.notes, *clock_notes(estimate)]
-    if not estimate.predictable:
+    if not estimate.predictable and not estimate.clock_bites_unseen:
         lacks = "pass_rates, pilot counts or a log" if estimate.task.max_attempts else "max_attempts or a risk"
         notes.append(f"The forecast needs {lacks}.")
     if guessed := [name.replace("_", " ") for name, source in sources.items() if source == "assumed"]:
@@ -232,6 +229,12 @@ def _notes(estimate: Estimate, sources: dict[str, str]) -> tuple[str, ...]:
     if estimate.contradiction:
         notes.append(f"Correctness is unknown: {estimate.contradiction}")
     return tuple(notes)
+
+
+def _exits(estimate: Estimate) -> dict[str, float | None]:
+    if not estimate.judged:
+        return dict.fromkeys(EXITS)
+    return {**estimate.outcome.exits, **({"time_budget": None} if estimate.clock_unseen else {})}
 
 
 def _wait_curve(case: Case) -> tuple[Floats, Floats]:
@@ -242,8 +245,6 @@ def _wait_curve(case: Case) -> tuple[Floats, Floats]:
 
 def forecast(estimate: Estimate) -> Forecast:
     task, table, outcome = estimate.task, estimate.table, estimate.outcome
-    if estimate.contradiction and estimate.case.labels is None and not task.admitted_pass_rates:
-        raise InputError(f"{task.task}: {estimate.contradiction}")
     passed, correct, usd = map(optional, (estimate.pass_rate, estimate.correct_rate, estimate.cost_per_run))
     expected, runs = optional(estimate.bill("expected")), optional(estimate.runs_per_month)
     draws = None if expected is None else estimate.bill_draws(task.admit_share)
@@ -276,7 +277,7 @@ def forecast(estimate: Estimate) -> Forecast:
             p95,
             optional(estimate.wait_ms(0.99)),
         ),
-        exits=dict(outcome.exits) if estimate.judged else dict.fromkeys(EXITS),
+        exits=_exits(estimate),
         monthly_cost_usd=Bill.of(expected, draws),
         passed_per_month=product(runs, passed),
         correct_per_month=product(runs, correct),

@@ -221,8 +221,10 @@ def four_gates(estimate: Estimate) -> tuple[Gate, ...]:
 def clock_notes(estimate: Estimate) -> tuple[str, ...]:
     if estimate.task.time_budget_ms is None:
         return ()
-    if estimate.table.time_source == "unknown":
-        return ("Without p50 and p95 times, the runs that the clock cuts off are unknown and not taken out.",)
+    if estimate.clock_bites_unseen:
+        return ("The clock cuts runs off. Without p50 times it is unknown how many, and so are pass rate and cost.",)
+    if estimate.clock_unseen:
+        return ("Without p50 and p95 times, the figures are those of runs that the clock does not cut off.",)
     cut = f" It cuts off {words.percent(estimate.outcome.exits['time_budget'])} of runs." * estimate.predictable
     short = "" if estimate.clock_counts else ", shorter than one attempt's p95, so it cannot clear the latency gate"
     return (f"The clock is {words.ms(estimate.task.time_budget_ms)}{short}.{cut}",)

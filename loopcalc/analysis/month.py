@@ -14,6 +14,7 @@ from loopcalc.analysis.result import Result, product, ratio, unlisted
 from loopcalc.model.attempts import Attempts
 from loopcalc.model.case import Case
 from loopcalc.model.latency import Z95
+from loopcalc.model.replay import Replay
 from loopcalc.model.runs import optional
 
 OUTLOOK_MONTHS = 3
@@ -140,6 +141,8 @@ def task_month(case: Case, name: str | None, ledger: Ledger, tasks: int, last: B
         causes = variance.summing_to(parts | bypass, spent - planned)
 
     logged = ledger.log.attempts(name) if name in ledger.log.tasks and name else None
+    if logged is not None and np.isnan(logged.passed).all() and case.task.min_score is not None:
+        logged = Replay.of(logged, case.task).logged
     now, before = (None if logged is None else each.runs(logged) for each in (period, period.shifted(-1)))
     runs = int((now.attempt == 1).sum()) if now else 0
     as_run = case.replace(**dict.fromkeys(ALREADY_IN_THE_LOG))

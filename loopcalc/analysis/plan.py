@@ -73,7 +73,8 @@ def _searches(cases: Sequence[Case], max_attempts: int | None, shared: bool) -> 
     found = []
     for case in cases:
         if max_attempts:
-            case.task.replace(max_attempts=max_attempts)  # refuses a cap past the limit
+            highest = case.replace(max_attempts=max_attempts)
+            case = case if case.settled()[0].max_attempts else highest
         if shared:
             # Rates measured on the likely failures say nothing about admitting more than those.
             most = case.task.admit_share if case.task.admitted_pass_rates else 1.0

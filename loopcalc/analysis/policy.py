@@ -120,7 +120,7 @@ class Search:
 
     def _clocks(self, top: Estimate, count: int) -> list[float | None]:
         if top.table.time_source == "unknown":
-            return list(dict.fromkeys([self.today.task.time_budget_ms, gates.clock_that_fits(top)]))
+            return [self.today.task.time_budget_ms]
         opening = top.table.bounds[0].p95_ms
         least = opening if top.task.time_budget_mode == "interrupt" else opening / 3
         most = top.wait_ms(0.999)

@@ -96,7 +96,9 @@ def numbers(text: str, kind: str, mark: str | None = ".") -> tuple[float, ...]:
     """A list in one cell, such as ``0.6 0.4``, ``60%, 40%``, ``0,6 0,4`` or ``[0.6,0.4]``."""
     plain = folded(text).strip("[]() ").replace(" %", "%")
     parts = re.split(r",? +|[;/|] *", plain)
-    if len(parts) == 1 and not _marks(plain.removesuffix("%")):
+    if len(parts) == 1 and kind == "count" and _EITHER.fullmatch(plain):
+        raise ValueError(f"{text!r} could be one count or two. Put a space between counts, and nothing inside one.")
+    if len(parts) == 1 and (kind == "count" or not _marks(plain.removesuffix("%"))):
         parts = plain.split(",")
     return tuple(number(part, kind, mark) for part in parts)
 

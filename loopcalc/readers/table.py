@@ -175,7 +175,9 @@ def _workbook(path: Path, known: Collection[str]) -> tuple[Header, list[list[str
         sheets = [
             [
                 [_as_text(cell) for cell in row]
-                for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False, preserve_errors=True
+                )
             ]
             for name in book.sheet_names
         ]

@@ -75,7 +75,7 @@ class Frame:
         from matplotlib.lines import Line2D
         from matplotlib.patches import Patch
 
-        axes.set_position((self.left, 0.18, 0.955 - self.left, 0.7 if self.legend else 0.76))
+        axes.set_position((self.left, 0.18, 0.935 - self.left, 0.7 if self.legend else 0.76))
         axes.set(xscale="log" if self.x.log else "linear", yscale="log" if self.y.log else "linear")
         axes.set(
             xlim=(self.x.low, self.x.high),

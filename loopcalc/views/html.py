@@ -23,6 +23,7 @@ SIGNS = {"pass": "\u2713", "fail": "\u2717", "unknown": "?"}
 # Without these classes MathJax turns "$5 and $6" into a formula.
 NO_MATHS = ("tex2jax_ignore", "mathjax_ignore")
 NARROW_COLUMNS = 3
+SHORT_CELL = 11
 TILE = '<div class="tile"><span class="note">{}</span> <b>{}</b> <span class="note">{}</span></div>'
 
 
@@ -35,7 +36,8 @@ def _cell(cell: Cell) -> str:
         fill = f'<i style="width:{cell.value * scale:.0f}%"></i>'
         text = _cell(Mark(cell.status, cell.text) if cell.status else cell.text)
         return f'<span>{text}<span class="bar {cell.status}">{fill}{limit}</span></span>'
-    return escape(cell)
+    # A figure stays on one line with its unit.
+    return f'<span class="short">{escape(cell)}</span>' if " " in cell and len(cell) <= SHORT_CELL else escape(cell)
 
 
 def _grid(grid: Grid) -> str:

@@ -58,6 +58,7 @@ PLANS: Columns[TaskPlan] = {
 }
 WORK: Columns[Design] = {
     ">cap": lambda each: count(each.max_attempts),
+    ">clock": lambda each: ms(each.time_budget_ms) if each.time_budget_ms else "none",
     ">confirmed a month": lambda each: count(each.confirmed),
     ">rework attempts": lambda each: count(each.rework_attempts),
     ">items that wait": lambda each: count(each.waiting),
