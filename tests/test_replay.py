@@ -111,6 +111,16 @@ def test_an_unpriced_model_is_not_free():
     task = bare(max_attempts=1, monthly_volume=10, monthly_budget_usd=100, tolerated_latency_ms=100)
     assert forecast(task, log).cost_per_run_usd is None
     assert loopcalc.gates(task, log).unknown_gates == ("cost",)
+    guessed = task.replace(generation_cost_usd=0.001)
+    assert forecast(guessed, log).cost_per_run_usd == pytest.approx((0.00035 + 0.001) / 2)
+    assert loopcalc.gates(guessed, log).unknown_gates == ("cost",)
+
+
+def test_a_log_of_times_alone_leaves_both_costs_to_the_sheet():
+    log = pd.concat([log_of([1], [0, 1], stage=stage, latency_ms=100) for stage in ("generation", "evaluation")])
+    found = forecast(BASE, log)
+    assert (found.cost_per_run_usd, found.latency_ms.mean) == pytest.approx((1.5 * 0.012, 300))
+    assert loopcalc.gates(BASE, log).verdict == "candidate"
 
 
 def test_logged_tokens_can_be_priced_at_another_model(tmp_path):

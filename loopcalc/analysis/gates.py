@@ -152,7 +152,10 @@ def cost(estimate: Estimate) -> Gate:
         if any(math.isnan(getattr(bound, f"{stage}_usd")) for bound in estimate.table.bounds):
             lacks.append(f"{stage}_cost_usd (or tokens and a model with a price)")
     detail += f", budget {words.usd(task.monthly_budget_usd)}"
-    return _limited("cost", value, task.monthly_budget_usd, basis, detail, lacks)
+    gate = _limited("cost", value, task.monthly_budget_usd, basis, detail, lacks)
+    if estimate.table.unpriced and gate.status != "fail":
+        return replace(gate, status="unknown", headroom=None, detail="needs a price for every model in the log")
+    return gate
 
 
 def items_that_fit(estimate: Estimate, budget: float) -> int:

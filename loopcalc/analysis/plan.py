@@ -90,7 +90,7 @@ def _barred(search: Search, shared: bool) -> tuple[str, float | None] | None:
         if gate.status == "fail":
             return f"{NO_LOOP}: it fails the {gate.gate} gate, so {gates.WAYS_OUT[gate.gate]}.", 0.0
     nothing = 0.0 if shared else None
-    unknown = [gate for gate in checks[:3] if gate.status == "unknown"]
+    unknown = [gate for gate in checks[: 3 + search.today.table.unpriced] if gate.status == "unknown"]
     if shared and unknown:
         return f"Not funded while its {unknown[0].gate} gate is unknown: {unknown[0].detail}.", 0.0
     if not search.policies or (shared and search.today.task.monthly_volume is None):

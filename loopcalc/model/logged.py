@@ -68,18 +68,20 @@ def _measures(replay: Replay, task: Task, guess: Table, pricing: Pricing) -> tup
     if task.swap_model:
         values["generation_usd"] = _repriced(logged, task, pricing)
         notes += [pricing.note(model) for model in costs.generation_models(task)]
+    guessed_too = [name for name in FIELDS[1::2] if getattr(guess.bounds[0], name) > 0]
+    # An evaluation that the log shows as free and instant was not measured, if the sheet says otherwise.
+    unlogged = [
+        name for name in guessed_too if not np.nan_to_num(values[name]).any() and not np.isnan(values[name]).all()
+    ]
     if not logged.evaluated.any():
-        given = [name for name in FIELDS[1::2] if known(getattr(guess.parts[0].attempts[0], name))]
-        notes.append(
-            f"The log has no evaluation calls, so {'the sheet supplies them' if given else 'none is counted'}."
-        )
-        values = {name: column for name, column in values.items() if name not in given}
-        if "evaluation_ms" in values:
-            values["evaluation_ms"] = np.zeros(len(logged.run))
+        unlogged, values["evaluation_ms"] = guessed_too, np.zeros(len(logged.run))
+        then = "the sheet supplies them" if unlogged else "none is counted"
+        notes.append(f"The log has no evaluation calls, so {then}.")
     else:
         # An attempt that broke off before its evaluation would still have needed one.
         unevaluated = ~replay.finished & ~logged.evaluated
         values |= {name: np.where(unevaluated, np.nan, values[name]) for name in FIELDS[1::2]}
+    values = {name: column for name, column in values.items() if name not in unlogged}
     for name in set(FIELDS[2:]) & set(values):
         unpriced = np.isnan(values[name]) & replay.finished
         if unpriced.any():
@@ -92,6 +94,13 @@ def _measures(replay: Replay, task: Task, guess: Table, pricing: Pricing) -> tup
                 del values[name]
     measures = {name: Measure(replay, column) for name, column in values.items()}
     return {name: measure for name, measure in measures.items() if measure.logged}, sorted(notes)
+
+
+def _has_unpriced_model(replay: Replay, task: Task) -> bool:
+    """Whether the log has tokens with no price, as against a log that says nothing of cost."""
+    logged = replay.logged
+    generation = np.isnan(logged.generation_usd) & (task.swap_model is None)
+    return bool(((generation | np.isnan(logged.evaluation_usd)) & (logged.input_tokens > 0) & replay.finished).any())
 
 
 def _repriced(logged: Attempts, task: Task, pricing: Pricing) -> Floats:
@@ -183,7 +192,9 @@ def logged_table(task: Task, cap: int, logged: Attempts, judge: JudgeError, pric
     replay = Replay.of(logged, task)
     screened = bool(task.admitted_pass_rates) and task.admit_share < 1
     replayed = not screened and (replay.judged or not guessed.sheet_rates(task, 1)[0] or task.max_attempts == 1)
-    timed = np.isfinite(logged.generation_ms).any() and (logged.evaluated.any() or not task.evaluation_p95_ms)
+    timed = np.isfinite(logged.generation_ms).any() and (
+        np.nansum(logged.evaluation_ms) > 0 or not task.evaluation_p95_ms
+    )
     # The log has measured the waiting and the blocked items along with the rest.
     guess = guessed.guessed_table(task.replace(wait_rate=None), cap, judge, pricing, 1 if timed else rows)
     measures, notes = _measures(replay, task, guess, pricing)
@@ -228,5 +239,6 @@ def logged_table(task: Task, cap: int, logged: Attempts, judge: JudgeError, pric
         source(FIELDS[:2]),
         source(FIELDS[2:]),
         sample=sample,
+        unpriced=_has_unpriced_model(replay, task),
         notes=tuple(dict.fromkeys([*guessed.rate_notes(rates), *notes])),
     )

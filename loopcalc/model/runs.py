@@ -94,6 +94,8 @@ class Table:
     cost_source: Source
     wait_p95_ms: float = 0.0
     sample: Sample | None = None
+    unpriced: bool = False
+    """The sheet's cost may stand in for a model with no price in a forecast, but cannot pass a gate."""
     notes: tuple[str, ...] = ()
     longest_p95_ms: dict[int, float] = field(default_factory=dict)
     unclocked_p95_ms: dict[int, float] = field(default_factory=dict)

@@ -22,7 +22,7 @@ STYLE = f"<style>{files(__package__).joinpath('style.css').read_text('utf-8')}</
 SIGNS = {"pass": "\u2713", "fail": "\u2717", "unknown": "?"}
 # Without these classes MathJax turns "$5 and $6" into a formula.
 NO_MATHS = ("tex2jax_ignore", "mathjax_ignore")
-NARROW_COLUMNS = 3
+NARROW_COLUMNS = 2
 SHORT_CELL = 11
 TILE = '<div class="tile"><span class="note">{}</span> <b>{}</b> <span class="note">{}</span></div>'
 
@@ -52,7 +52,9 @@ def _grid(grid: Grid) -> str:
     body = "".join(f"<tr>{cells(row)}</tr>\n" for row in grid.rows)
     total = f'<tr class="total">{cells(grid.total)}</tr>' if grid.total else ""
     wide = ' class="wide"' * (len(names) > NARROW_COLUMNS)
-    return f"<table{wide}><thead><tr>{head}</tr></thead><tbody>\n{body}{total}</tbody></table>"
+    return (
+        f'<div class="scroll"><table{wide}><thead><tr>{head}</tr></thead><tbody>\n{body}{total}</tbody></table></div>'
+    )
 
 
 def _block(block: Block) -> str:

@@ -20,21 +20,16 @@ from loopcalc.views.frame import FILLS, LINES, Axis, Frame, roomy
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-CAUSE_NAMES = {
-    "price": "price or\nmodel",
-    "unexplained": "unex-\nplained",
-    "outside_tasks": "outside\ntasks",
-    "unplanned": "no plan",
-}
 MOST_SWINGS = 8
 
 
-def _dollars(value: float) -> str:
-    return f"{'-' * (value < 0)}${abs(value):,.0f}" if abs(value) >= 1000 else f"{'-' * (value < 0)}${abs(value):.4g}"
-
-
 def _short(value: float) -> str:
-    return f"{value / 1e6:g}M" if value >= 1e6 else f"{value / 1e3:g}k" if value >= 1e4 else f"{value:,g}"
+    size = abs(value)
+    return f"{value / 1e6:g}M" if size >= 1e6 else f"{value / 1e3:g}k" if size >= 1e4 else f"{value:,g}"
+
+
+def _dollars(value: float) -> str:
+    return f"${_short(value)}".replace("$-", "-$")
 
 
 def _time_axis(label: str, most_ms: float) -> tuple[Axis, float]:
@@ -200,34 +195,21 @@ def budget(axes: "Axes", portfolio: Portfolio) -> Frame:
     return Frame(x, y, (("best plan at each budget", "main"), ("this budget", "chosen"), ("after a 20% cut", "limit")))
 
 
-def waterfall(axes: "Axes", statement: Statement) -> Frame:
-    planned, actual = statement.total.planned_cost_usd or 0, statement.total.actual_cost_usd or 0
-    causes = {cause: usd for cause, usd in (statement.waterfall or {}).items() if usd}
+def waterfall(axes: "Axes", found: tuple[float, dict[str, float], float]) -> Frame:
+    """From the plan, through each named cause, to the actual."""
+    planned, causes, actual = found
     levels = np.cumsum([planned, *causes.values()])
     steps = [(0.0, planned), *pairwise(levels), (0.0, actual)]
-    labels = [words.cents(planned), *(words.signed(usd) for usd in causes.values()), words.cents(actual)]
+    labels = [words.cents(planned), *map(words.signed, causes.values()), words.cents(actual)]
     for at, ((start, end), label) in enumerate(zip(steps, labels, strict=True)):
         fill = "plain" if at in (0, len(steps) - 1) else "bad" if end > start else "good"
-        _boxes(axes, fill, [(at - 0.35, at + 0.35, start, end)])
-        _line(axes, "guide", [at + 0.35, at + 0.65] * (at < len(steps) - 1), [end, end] * (at < len(steps) - 1))
-        size = min(10, 640 / len(steps) / (max(map(len, labels)) + 1) / 0.95)
-        axes.annotate(
-            label,
-            (at, max(start, end)),
-            (0, 2),
-            textcoords="offset points",
-            ha="center",
-            va="bottom",
-            fontsize=size,
-            parse_math=False,
-        )
-    names = ("plan", *(CAUSE_NAMES.get(cause, cause) for cause in causes), "actual")
-    axes.tick_params(axis="x", labelsize=10 if len(names) < 8 else 8)
-    return Frame(
-        Axis("", -0.6, len(steps) - 0.4, names),
-        Axis("USD", min(levels.min(), 0), max(levels.max(), actual) * 1.15 or 1, _dollars),
-        (("added", "bad"), ("saved", "good")),
-    )
+        _boxes(axes, fill, [(start, end, at - 0.36, at + 0.36)])
+        if at:
+            _line(axes, "guide", [levels[at - 1]] * 2, [at - 0.64, at - 0.36])
+        axes.annotate(label, (max(start, end), at), (4, 0), textcoords="offset points", va="center", parse_math=False)
+    x = Axis("USD", min(levels.min(), 0), max(levels.max(), actual) * 1.35 or 1, _dollars)
+    y = Axis("", len(steps) - 0.4, -0.6, ("plan", *causes, "actual"))
+    return Frame(x, y, (("added", "bad"), ("saved", "good")), left=0.2)
 
 
 def _month(statement: Statement, most: float, legend: Sequence[tuple[str, str]]) -> Frame:

@@ -43,7 +43,8 @@ def _why(found: Statement) -> str:
 
 def summary(found: Statement) -> list[Block]:
     total, ahead, unpriced = found.total, found.total.next_month, found.trust.unpriced_calls
-    spent, planned = f"budget {cents(total.monthly_budget_usd)}", f"plan {cents(total.planned_cost_usd)}"
+    budget = cents(total.monthly_budget_usd)
+    spent, planned = f"budget {budget}", f"plan {cents(total.planned_cost_usd)}"
     if found.part_month:
         days = f"days {found.first_day} to {found.last_day} of {found.days}"
         spent, planned = f"{days}; a whole month would be {cents(total.projected_cost_usd)}", f"{planned} for {days}"
@@ -51,7 +52,7 @@ def summary(found: Statement) -> list[Block]:
         ("Spent", _at_least(total.actual_cost_usd, unpriced), spent),
         ("Against plan", signed(sum(found.waterfall.values()) if found.waterfall else None), planned),
         ("Next month", cents(ahead.monthly_cost_usd.expected), f"90% range {span(ahead.monthly_cost_usd, cents)}"),
-        ("Chance of overrun", chance(ahead.chance_over_budget), f"next month, of {cents(ahead.monthly_budget_usd)}"),
+        ("Chance of overrun", chance(ahead.chance_over_budget), f"next month's budget is {budget}"),
     ]
     lines = [_why(found)]
     if total.tasks_over_budget:
@@ -59,13 +60,15 @@ def summary(found: Statement) -> list[Block]:
     if unpriced:
         lines.append(f"{words.some(unpriced, 'call')} had no price, so the true spend is higher.")
     first = [f"First change, for {each.task} ({cents(each.usd)} a month): {each.action}" for each in found.actions[:1]]
+    causes = {CAUSES[cause][0]: usd for cause, usd in (found.waterfall or {}).items() if usd}
+    steps = total.planned_cost_usd, causes, total.actual_cost_usd
     takeaway = f"From a plan of {cents(total.planned_cost_usd)} to {cents(total.actual_cost_usd)} spent, by cause"
     return [
         Heading(f"LLM loops: {found.month}{' (part month)' if found.part_month else ''}", 1),
         Text(f"{words.some(len(found), 'task')}, in US dollars. Days are cut in {found.timezone}.", "note"),
         Tiles(tiles),
         Bullets([*lines, *(first or ["Neither the plan nor the audit suggests a change."])], "lead"),
-        *([Picture(takeaway, plots.waterfall, found)] if found.waterfall else []),
+        *([Picture(takeaway, plots.waterfall, steps)] if found.waterfall else []),
     ]
 
 
@@ -76,22 +79,30 @@ def variance(found: Statement) -> list[Block]:
     ]
     split = [cause for cause in used if cause not in ("unplanned", "outside_tasks")]
 
-    def amounts(causes: dict[str, float] | None) -> list[str]:
-        return [signed(causes.get(cause, 0)) if causes else "" for cause in split]
+    def amounts(causes: dict[str, float]) -> list[str]:
+        return [signed(causes.get(cause, 0)) for cause in split]
+
+    def difference(causes: dict[str, float] | None) -> str:
+        return signed(sum(causes.values()) if causes else None)
 
     def row(each: TaskMonth) -> list[Cell]:
         spent = _at_least(each.actual_cost_usd, each.unpriced_calls)
         limits = cents(each.monthly_budget_usd), cents(each.planned_cost_usd)
-        return [each.task, *limits, Mark("fail", spent) if each.over_budget else spent, *amounts(each.in_cents)]
+        return [each.task, *limits, Mark("fail", spent) if each.over_budget else spent, difference(each.in_cents)]
 
     rows = [row(each) for each in found]
-    if found.trust.outside_tasks_usd:
-        rows.append(["outside any task", "", "", cents(found.trust.outside_tasks_usd), *amounts(None)])
+    if outside := found.trust.outside_tasks_usd:
+        rows.append(["outside any task", "", "", cents(outside), signed(outside)])
     sums = map(cents, (total.monthly_budget_usd, total.planned_cost_usd, total.actual_cost_usd))
-    columns = ["task", ">budget", ">plan", ">actual", *(f">{CAUSES[cause][0]}" for cause in split)]
+    by_cause = [[each.task, *amounts(each.in_cents)] for each in found if each.in_cents and split]
     return [
         Heading("Plan against actual", 2),
-        Grid(columns, rows, ["total", *sums, *amounts(waterfall)]),
+        Grid(["task", ">budget", ">plan", ">actual", ">difference"], rows, ["total", *sums, difference(waterfall)]),
+        Grid(
+            ["difference by cause", *(f">{CAUSES[cause][0]}" for cause in split)],
+            by_cause,
+            ["total", *amounts(waterfall)],
+        ),
         Bullets([f"{CAUSES[cause][0].capitalize()}: {CAUSES[cause][1]}." for cause in used], "note"),
         Text(
             "A cross marks spend over budget. The plan is the sheet's expected cost. Causes that changed together "
