@@ -10,7 +10,6 @@ from loopcalc.api import (
     observe,
     plan,
     read_log,
-    read_prices,
     sensitivity,
 )
 from loopcalc.errors import InputError, InputWarning
@@ -18,6 +17,7 @@ from loopcalc.model.exits import Exits
 from loopcalc.model.task import Task
 from loopcalc.pilot import Call, pilot
 from loopcalc.readers.labels import read_labels
+from loopcalc.readers.prices import read_prices
 from loopcalc.readers.sheet import read_tasks, write_tasks
 from loopcalc.reporting import report
 from loopcalc.workbook import init, lab

@@ -22,6 +22,7 @@ from loopcalc.model.log import Log
 from loopcalc.model.prices import Prices
 from loopcalc.model.task import Basis, Task
 from loopcalc.readers.labels import read_labels
+from loopcalc.readers.prices import read_prices
 from loopcalc.readers.sheet import read_tasks
 from loopcalc.readers.table import StrPath
 
@@ -32,18 +33,29 @@ LabelSource = StrPath | Sequence[Labels] | None
 PriceSource = StrPath | Prices | None
 
 
-def read_log(source: Any, *, mapping: StrPath | None = None, prices: PriceSource = None) -> Log:
-    """Read a file, folder, glob, DataFrame or Arrow table, or a list of them, in any known format."""
-    from loopcalc.readers import logs  # brings in DuckDB, which a sheet alone does not need
+def read_log(source: LogSource, *, mapping: StrPath | None = None, prices: PriceSource = None) -> Log:
+    """Read plain logs and traces, count each call once, and price it.
 
-    return source if isinstance(source, Log) else logs.read_log(source, mapping=mapping, prices=prices)
+    Parameters
+    ----------
+    source
+        A file, folder, glob, DataFrame or Arrow table, or a sequence of these.
+    mapping
+        A TOML file that says which column is what, or the name of a format. Known formats need none.
+    prices
+        Your own prices, or the file that holds them. genai-prices covers the other models.
+    """
+    if isinstance(source, Log):
+        return source
+    # Imported here, so that only a command that reads a log waits for DuckDB.
+    from loopcalc.readers.logs.loading import load
+    from loopcalc.readers.logs.mapping import read_mapping
+
+    return load(source, read_mapping(mapping), as_prices(prices) or Prices())
 
 
-def read_prices(path: StrPath) -> Prices:
-    """A price file, whose rates come before those of genai-prices."""
-    from loopcalc.readers import prices
-
-    return prices.read_prices(path)
+def as_prices(prices: PriceSource) -> Prices | None:
+    return read_prices(prices) if isinstance(prices, str | PathLike) else prices
 
 
 def as_tasks(tasks: Task | Sheet) -> list[Task]:
@@ -65,7 +77,7 @@ def read_cases(
 ) -> list[Case]:
     """Each task with what the log and the labels have measured about it."""
     rows = [task.replace(basis=basis) if basis else task for task in as_tasks(tasks)]
-    prices = read_prices(prices) if isinstance(prices, str | PathLike) else prices
+    prices = as_prices(prices)
     return cases(rows, None if log is None else read_log(log, prices=prices), _labels(labels), prices)
 
 

@@ -69,7 +69,7 @@ def contents(
         raise InputError("A monthly report needs a log.")
     if invoice is not None and not (isinstance(invoice, int | float) and 0 <= invoice < math.inf):
         raise InputError(f"invoice: {invoice!r} is not an amount of money.")
-    rates = api.read_prices(prices) if isinstance(prices, str | PathLike) else prices
+    rates = api.as_prices(prices)
     sheet = api.read_cases(tasks, None, labels, rates, basis)
     read = None if log is None else api.read_log(log, mapping=mapping, prices=rates)
     body: Statement | Prospect

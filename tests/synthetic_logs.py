@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
+from loopcalc import read_log
 from loopcalc.analysis.observe import observe
-from loopcalc.readers.logs import read_log
 
 SECRET = "the customer's private prompt"
 START = datetime(2026, 11, 2, 9, tzinfo=UTC)

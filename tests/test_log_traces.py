@@ -15,9 +15,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from synthetic_logs import SECRET, START, assert_same_attempts, camel, seen, write
 
-from loopcalc import Task, forecast
+from loopcalc import Task, forecast, read_log
 from loopcalc.errors import InputError
-from loopcalc.readers.logs import read_log
 
 RUNS = made.loop()
 OBSERVATIONS, SCORES = made.langfuse(RUNS)

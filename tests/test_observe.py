@@ -54,7 +54,7 @@ def test_self_repair_against_its_published_figures(shared):
 def test_swe_bench_against_its_published_figures(shared):
     (task,) = seen(shared / "logs" / "swe-bench-aider.csv").tasks
     assert (task.runs, task.passed_runs, task.correct_runs, task.unfinished_runs) == (300, 214, 70, 8)
-    assert (round(task.cost_usd, 2), task.latency_ms, task.input_tokens) == (908.83, None, None)
+    assert (round(task.cost_usd, 2), task.latency_ms.p95, task.input_tokens) == (908.83, None, None)
 
 
 def test_figures_against_a_plain_count():

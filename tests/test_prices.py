@@ -9,9 +9,9 @@ import pytest
 from genai_prices import Usage, calc_price
 from genai_prices.data import providers
 
+from loopcalc import read_log
 from loopcalc.errors import InputError
 from loopcalc.model.prices import Prices
-from loopcalc.readers.logs import read_log
 from loopcalc.readers.prices import read_prices
 
 NOVEMBER = datetime(2026, 11, 30, tzinfo=UTC)

@@ -12,7 +12,7 @@ from loopcalc.analysis import ranges
 from loopcalc.analysis.estimate import Estimate, middle
 from loopcalc.analysis.gates import clock_notes
 from loopcalc.analysis.noise import DRAWS
-from loopcalc.analysis.result import Range, Result, Results, product, ratio, sum_known, tidy, unlisted
+from loopcalc.analysis.result import Latency, Range, Result, Results, product, ratio, sum_known, tidy, unlisted
 from loopcalc.model.agent import is_agent
 from loopcalc.model.attempts import EXITS, Floats
 from loopcalc.model.case import Case
@@ -20,14 +20,6 @@ from loopcalc.model.runs import SMALL_ROWS, optional, spread, total
 
 NOTHING = 0.0005
 """A gain below this share of runs rounds to 0.0 points."""
-
-
-@dataclass(frozen=True)
-class Latency:
-    mean: float | None
-    p50: float | None
-    p95: float | None
-    p99: float | None
 
 
 @dataclass(frozen=True)

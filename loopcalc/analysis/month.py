@@ -91,7 +91,7 @@ def _meaning(exits: dict[str, float] | None) -> str | None:
 
 
 def _exits(logged: Attempts | None) -> dict[str, float] | None:
-    return observe._task("", logged, observe._NO_CALLS).exits if logged is not None and len(logged.run) else None
+    return observe.exit_shares(logged) if logged is not None and len(logged.run) else None
 
 
 def _outlook(case: Case, logged: Attempts | None, ledger: Ledger, volume: float, drifted: bool) -> Forecast:

@@ -1,15 +1,14 @@
 """What happened in a log, task by task."""
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from loopcalc.analysis.result import Latency, Result
 from loopcalc.model.attempts import EXITS, Attempts, Bools, Floats, Ints
 from loopcalc.model.log import Accounting, Log
-
-if TYPE_CHECKING:
-    import pandas as pd
+from loopcalc.model.runs import optional
 
 # The log does not say what the cap was. It is where at least this share of failing runs stop.
 STOP_AT_CAP = 0.9
@@ -18,7 +17,7 @@ UNFINISHED = -1
 
 
 @dataclass(frozen=True)
-class Totals:
+class Totals(Result):
     calls: int
     input_tokens: int | None
     output_tokens: int | None
@@ -29,14 +28,6 @@ class Totals:
     """Of the priced calls, so a lower bound where some are unpriced."""
     unpriced_calls: int
     failed_calls: int
-
-
-@dataclass(frozen=True)
-class Latency:
-    mean: float
-    p50: float
-    p95: float
-    p99: float
 
 
 @dataclass(frozen=True)
@@ -63,7 +54,7 @@ class ObservedTask(Totals):
     calls_per_attempt: float | None
     """Generation calls that did not fail."""
     cost_per_run_usd: float | None
-    latency_ms: Latency | None
+    latency_ms: Latency
     """Of the finished runs."""
     attempt_runs: tuple[int, ...]
     attempt_input_tokens: tuple[float | None, ...]
@@ -72,12 +63,11 @@ class ObservedTask(Totals):
     attempt_cost_usd: tuple[float | None, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        entry = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
-        return {"task": self.task} | entry
+        return {"task": self.task} | super().to_dict()
 
 
 @dataclass(frozen=True)
-class Observation:
+class Observation(Result):
     tasks: tuple[ObservedTask, ...]
     totals: Totals
     """Every model call read, in a loop or not."""
@@ -87,25 +77,7 @@ class Observation:
     assumptions: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "tasks": [task.to_dict() for task in self.tasks],
-            "totals": asdict(self.totals),
-            "outside": [{"name": name, **asdict(totals)} for name, totals in self.outside],
-            "accounting": self.accounting.to_dict(),
-            "assumptions": list(self.assumptions),
-        }
-
-    def to_frame(self) -> "pd.DataFrame":
-        """A row per task."""
-        import pandas as pd
-
-        rows = [
-            {name: value for name, value in task.to_dict().items() if name not in ("latency_ms", "exits")}
-            | {f"latency_{name}_ms": getattr(task.latency_ms, name, None) for name in Latency.__annotations__}
-            | {f"exit_{name}": (task.exits or {}).get(name) for name in EXITS}
-            for task in self.tasks
-        ]
-        return pd.DataFrame(rows, columns=None if rows else ["task"])
+        return super().to_dict() | {"outside": [{"name": name, **totals.to_dict()} for name, totals in self.outside]}
 
 
 def observe(log: Log) -> Observation:
@@ -142,12 +114,13 @@ def _totals(calls: int, *sums: Any) -> Totals:
         return _NO_CALLS
     *tokens, cost, unpriced, failed = sums
     counts = [None if np.isnan(count) else int(count) for count in tokens]
-    values: list[Any] = [int(calls), *counts, _known(cost), int(unpriced), int(failed)]
+    values: list[Any] = [int(calls), *counts, optional(cost), int(unpriced), int(failed)]
     return Totals(*values)
 
 
-def _known(value: float) -> float | None:
-    return None if np.isnan(value) else float(value)
+def exit_shares(attempts: Attempts) -> dict[str, float] | None:
+    """How these runs ended, as they were logged."""
+    return _task("", attempts, _NO_CALLS).exits
 
 
 def _task(task: str, attempts: Attempts, totals: Totals) -> ObservedTask:
@@ -159,7 +132,7 @@ def _task(task: str, attempts: Attempts, totals: Totals) -> ObservedTask:
         return np.bincount(attempts.attempt[keep] - 1, None if weights is None else weights[keep], longest)
 
     def ratios(above: Floats, below: Floats) -> tuple[float | None, ...]:
-        return tuple(_known(top / count) if count else None for top, count in zip(above, below, strict=True))
+        return tuple(optional(top / count) if count else None for top, count in zip(above, below, strict=True))
 
     def means(values: Floats) -> tuple[float | None, ...]:
         known = ~np.isnan(values)
@@ -196,11 +169,11 @@ def _task(task: str, attempts: Attempts, totals: Totals) -> ObservedTask:
         checked_runs=len(correct),
         correct_runs=int(correct.sum()),
         mean_attempts=len(cost) / runs,
-        calls_per_attempt=_known(attempts.turns.mean()),
-        cost_per_run_usd=_known(cost.sum() / runs),
+        calls_per_attempt=optional(attempts.turns.mean()),
+        cost_per_run_usd=optional(cost.sum() / runs),
         latency_ms=Latency(float(waits.mean()), *np.quantile(waits, [0.5, 0.95, 0.99]).tolist())
         if len(waits)
-        else None,
+        else Latency(),
         attempt_runs=tuple(by_attempt(every).tolist()),
         attempt_input_tokens=means(attempts.input_tokens),
         attempt_output_tokens=means(attempts.output_tokens),

@@ -85,6 +85,14 @@ class Range:
     p95: float | None = None
 
 
+@dataclass(frozen=True)
+class Latency:
+    mean: float | None = None
+    p50: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+
+
 def ratio(top: float | None, bottom: float | None) -> float | None:
     return top / bottom if top is not None and bottom else None
 

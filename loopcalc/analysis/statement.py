@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from loopcalc.analysis.month import Held, TaskMonth, task_month
 from loopcalc.analysis.period import Ledger
 from loopcalc.analysis.result import Results, ratio, sum_known, unlisted
 from loopcalc.model.case import Case, name_key
+from loopcalc.model.log import Accounting
 
 SMALLEST_ACTION_USD = 0.005
 
@@ -61,7 +61,7 @@ class Trust:
     invoice_usd: float | None
     invoice_gap_usd: float | None
     checks_not_run: tuple[str, ...]
-    rows: dict[str, Any]
+    rows: Accounting
     assumptions: tuple[str, ...]
 
 
@@ -189,7 +189,7 @@ def statement(cases: Sequence[Case], ledger: Ledger, previous: Previous | None, 
             invoice_usd=invoice,
             invoice_gap_usd=None if invoice is None or spent is None else invoice - spent,
             checks_not_run=tuple(dict.fromkeys(found.kind for _, found in findings if found.kind not in ran)),
-            rows=ledger.log.accounting.to_dict(),
+            rows=ledger.log.accounting,
             assumptions=ledger.log.assumptions,
         ),
         waterfall=cents,

@@ -1,9 +1,9 @@
 """A log that has been read: one table of calls, whatever format it came in."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from loopcalc.errors import InputError, did_you_mean
 from loopcalc.model.attempts import Attempts
@@ -39,9 +39,6 @@ class Accounting:
     """Calls that never ended, and the rows of runs with an attempt missing."""
     unpriced: int = 0
     reasons: tuple[Reason, ...] = ()
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"reasons": [asdict(reason) for reason in self.reasons]}
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from loopcalc import words
 from loopcalc.model import costs, guessed, pass_rates
 from loopcalc.model.attempts import Attempts, Bools, Floats, Ints
 from loopcalc.model.costs import Pricing
@@ -89,7 +90,7 @@ def _measures(replay: Replay, task: Task, guess: Table, pricing: Pricing) -> tup
             values[name] = np.where(unpriced, sheet[np.minimum(logged.attempt, len(sheet)) - 1], values[name])
             stand_in = not np.isnan(values[name][unpriced]).any()
             then = "the sheet's cost stands in" if stand_in else "the cost is unknown. Add the model to a price file"
-            notes.append(f"{unpriced.sum():,} logged attempts have a {name[:-4]} without a price, so {then}.")
+            notes.append(f"The {name[:-4]} has no price in {words.some(unpriced.sum(), 'logged attempt')}, so {then}.")
             if unpriced.sum() == replay.finished.sum() or not stand_in:
                 del values[name]
     measures = {name: Measure(replay, column) for name, column in values.items()}

@@ -108,7 +108,7 @@ def read_table(source: StrPath, known: Collection[str], required: Collection[str
     rows = []
     for number, record in enumerate(records[header.row + 1 :], header.row + 2):
         typed = [unicodedata.normalize("NFC", cell).strip() for cell in record]
-        if not _is_data(typed, header) and not _is_named_total(
+        if not is_data(typed, header) and not _is_named_total(
             typed, itertools.islice(records, header.row + 1, number - 1)
         ):
             continue
@@ -123,7 +123,7 @@ def read_table(source: StrPath, known: Collection[str], required: Collection[str
     return Table(path.name, tuple(filter(None, header.names)), tuple(rows), header.separator)
 
 
-def _is_data(typed: list[str], header: Header) -> bool:
+def is_data(typed: list[str], header: Header) -> bool:
     """False for an empty row, a ruled line, a comment, a code fence, a row of totals or the header again."""
     filled = [cell for cell in typed if cell.strip("-=_ ")]
     return not (

@@ -11,6 +11,7 @@ from typing import Any
 
 import duckdb
 
+from loopcalc import words
 from loopcalc.model.log import Reason
 
 MEMORY_GB = 0.9
@@ -31,8 +32,7 @@ def quoted(name: str) -> str:
 
 def listed(names: Iterable[object], most: int = 5) -> str:
     """Names for a sentence, in order, cut short if there are many."""
-    ordered = sorted(set(map(str, names)))
-    return ", ".join(ordered[:most]) + (f" and {len(ordered) - most:,} more" if len(ordered) > most else "")
+    return words.listed(sorted(set(map(str, names))), most)
 
 
 @dataclass

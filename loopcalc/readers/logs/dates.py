@@ -20,7 +20,7 @@ def day_first(texts: Iterable[str]) -> bool | None:
 
 def moment(text: str, day_first: bool | None) -> datetime:
     """A date and time in UTC, which is also what a time without a zone is in."""
-    from dateutil import parser  # type: ignore[import-untyped]
+    from dateutil import parser
 
     if re.fullmatch(r"[3-7]\d{4}(\.\d+)?", text):
         return datetime(1899, 12, 30, tzinfo=UTC) + timedelta(days=float(text))  # a spreadsheet's day number

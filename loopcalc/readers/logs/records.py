@@ -10,7 +10,7 @@ from loopcalc.errors import InputError
 from loopcalc.readers import cells
 from loopcalc.readers.logs import otlp
 from loopcalc.readers.logs.mapping import Layout, Mapping, squashed
-from loopcalc.readers.table import TOTAL, Header, _is_data
+from loopcalc.readers.table import TOTAL, Header, is_data
 
 MOST_LINE_BYTES = 64_000_000
 MOST_DOCUMENT_BYTES = 500_000_000
@@ -44,7 +44,7 @@ def of_csv(name: str, text: Callable[[], IO[str]], header: Header, layout: Layou
             lines = (line := one for one in _lines(name, file))
             for number, row in enumerate(csv.reader(lines, delimiter=header.separator, skipinitialspace=True), 1):
                 typed = [cell.strip() for cell in row]
-                if number <= header.row + 1 or not (_is_data(typed, header) or _is_named_total(typed, header)):
+                if number <= header.row + 1 or not (is_data(typed, header) or _is_named_total(typed, header)):
                     continue
                 if any(typed[len(header.names) :]):
                     problems.append(

@@ -42,8 +42,8 @@ RUNS: Columns[ObservedTask] = {
     ">last answer right": lambda each: percent(each.final_correct_rate),
     ">cost": _cost,
     ">a run": lambda each: usd(each.cost_per_run_usd),
-    ">wait p50": lambda each: ms(each.latency_ms.p50 if each.latency_ms else None),
-    ">wait p95": lambda each: ms(each.latency_ms.p95 if each.latency_ms else None),
+    ">wait p50": lambda each: ms(each.latency_ms.p50),
+    ">wait p95": lambda each: ms(each.latency_ms.p95),
 }
 ATTEMPTS: Columns[ObservedTask] = {
     "task": lambda each: each.task,
