@@ -22,7 +22,7 @@ from loopcalc.model.log import Log
 from loopcalc.model.prices import Prices
 from loopcalc.model.task import Basis, Task
 from loopcalc.readers.labels import read_labels
-from loopcalc.readers.prices import read_prices
+from loopcalc.readers.prices import as_prices
 from loopcalc.readers.sheet import read_tasks
 from loopcalc.readers.table import StrPath
 
@@ -52,10 +52,6 @@ def read_log(source: LogSource, *, mapping: StrPath | None = None, prices: Price
     from loopcalc.readers.logs.mapping import read_mapping
 
     return load(source, read_mapping(mapping), as_prices(prices) or Prices())
-
-
-def as_prices(prices: PriceSource) -> Prices | None:
-    return read_prices(prices) if isinstance(prices, str | PathLike) else prices
 
 
 def as_tasks(tasks: Task | Sheet) -> list[Task]:

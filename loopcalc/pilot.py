@@ -24,7 +24,7 @@ from loopcalc.model.prices import Prices
 from loopcalc.model.runs import Attempt, Runs, or_nan
 from loopcalc.model.task import Task
 from loopcalc.pilot_log import Budget, LogFile, Row, fingerprint
-from loopcalc.readers.prices import read_prices
+from loopcalc.readers.prices import as_prices
 from loopcalc.readers.table import StrPath
 
 MOST_BROKEN_ITEMS = 5
@@ -106,9 +106,7 @@ def pilot(
     from rich.progress import Progress
 
     name, exits = _settled(exits, task)
-    if not isinstance(prices, Prices):
-        prices = Prices() if prices is None else read_prices(prices)
-    named, budget = _named(items, key), Budget(max_cost_usd, prices)
+    named, budget = _named(items, key), Budget(max_cost_usd, as_prices(prices) or Prices())
     loop = _Loop(name, exits, generate, evaluate, LogFile(Path(log).expanduser()), budget)
     stopped, broken = None, 0
     left = [each for each in named if not loop.exit_of(each[0])]

@@ -19,6 +19,7 @@ from loopcalc.analysis.statement import Previous, Statement, statement
 from loopcalc.errors import InputError
 from loopcalc.model.prices import Prices
 from loopcalc.model.task import Basis
+from loopcalc.readers.prices import as_prices
 from loopcalc.readers.table import StrPath
 from loopcalc.spreadsheet import as_text
 from loopcalc.views.html import STYLE
@@ -69,7 +70,7 @@ def contents(
         raise InputError("A monthly report needs a log.")
     if invoice is not None and not (isinstance(invoice, int | float) and 0 <= invoice < math.inf):
         raise InputError(f"invoice: {invoice!r} is not an amount of money.")
-    rates = api.as_prices(prices)
+    rates = as_prices(prices)
     sheet = api.read_cases(tasks, None, labels, rates, basis)
     read = None if log is None else api.read_log(log, mapping=mapping, prices=rates)
     body: Statement | Prospect

@@ -12,8 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from synthetic_logs import SECRET, assert_same_attempts, loop, plain, seen, write
 
-from loopcalc import read_log, records
+from loopcalc import read_log
 from loopcalc.errors import InputError
+from loopcalc.readers.logs import records
 
 NAN = float("nan")
 ROWS = plain(loop())

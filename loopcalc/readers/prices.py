@@ -14,6 +14,10 @@ RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "ca
 COLUMNS = ("model", *RATES, "above_tokens", "from_date", "batch")
 
 
+def as_prices(prices: Prices | StrPath | None) -> Prices | None:
+    return prices if prices is None or isinstance(prices, Prices) else read_prices(prices)
+
+
 def read_prices(path: StrPath) -> Prices:
     """genai-prices, overridden by a CSV or XLSX file of USD per million tokens."""
     table = read_table(path, COLUMNS, REQUIRED)
