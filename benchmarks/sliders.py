@@ -16,9 +16,9 @@ SLIDERS = {
     "forecast": ("generation_p95_ms", "max_attempts"),
     "exits": ("pass_rates", "stall_rate"),
     "judge": ("pass_rates", "max_attempts"),
-    "sensitivity": ("generation_cost_usd", "max_attempts"),
+    "sensitivity": ("pass_rates", "max_attempts"),
     "policy": ("pass_rates", "max_attempts"),
-    "rescues": ("max_attempts", "max_attempts"),
+    "rescues": ("admit_share", "admit_share"),
     "compare": ("pass_rates", "max_attempts"),
     "Budget": ("budget", "budget"),
 }
@@ -29,7 +29,7 @@ MOVE = """async ([output, handle, key]) => {
     await new Promise((done, failed) => {
         new MutationObserver(() => source() && source() != before && done())
             .observe(output, {subtree: true, childList: true, attributes: true});
-        setTimeout(() => failed(new Error('the picture did not change')), 30000);
+        setTimeout(() => failed(new Error('the picture did not change')), 15000);
     });
     await output.querySelector('img').decode();
     return (performance.now() - start) / 1000;
@@ -63,6 +63,21 @@ def under_interact(panel, column):
     ipywidgets.interact(lambda at: control.moved(control.stops[at]), at=slider)
 
 
+def doing_nothing():
+    """A slider that only swaps two ready pictures: what Jupyter and the browser take by themselves."""
+    import ipywidgets
+
+    from loopcalc import panels
+
+    panel = panels.exits(inputs.tasks(2, 3, 0))
+    pictures = []
+    for panel.chosen.index in (1, 0):
+        pictures.append(panel.screen.widget.children[1].value)
+    slider, image = ipywidgets.IntSlider(50).add_class("lc-nothing"), ipywidgets.Image(value=pictures[0])
+    slider.observe(lambda change: setattr(image, "value", pictures[change["new"] % 2]), "value")
+    return ipywidgets.VBox([slider, image])
+
+
 def _seconds(tab, cell, column):
     output = tab.locator(".jp-CodeCell").nth(cell).locator(".jp-Cell-outputArea")
     output.locator("img").first.scroll_into_view_if_needed(timeout=300_000)
@@ -72,7 +87,8 @@ def _seconds(tab, cell, column):
     # A cap has few places to go; any other slider moves on to values that no cache has seen.
     for move in range(MOVES):
         seconds.append(tab.evaluate(MOVE, [*handles, second if column == "max_attempts" and move % 2 else first]))
-        tab.wait_for_timeout(150 + 2000 * seconds[-1])
+        tab.wait_for_timeout(100)
+        tab.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.session.kernel.status == 'idle'")
     return statistics.median(seconds)
 
 
@@ -90,13 +106,14 @@ def run(seed):
                     write_plain_log(notebooks / "log.parquet", rows, 1, seed)
                 cells = [
                     f"import sys; sys.path.append({str(Path(__file__).parent.parent)!r})\n"
-                    "import loopcalc; from loopcalc import panels; from benchmarks.sliders import under_interact\n"
+                    "import loopcalc; from loopcalc import panels; from benchmarks.sliders import *\n"
                     f"given = '{number}.csv', {rows} and loopcalc.read_log('log.parquet') or None"
                 ]
                 for name, columns in SLIDERS.items():
                     budget = f", budget={sum(task.monthly_budget_usd for task in tasks) / 8}" * (name == "Budget")
                     panel = f"panels.{name}(*given{budget})"
                     cells += [panel, f"under_interact({panel}, {columns[bool(rows)]!r})"]
+                cells.append("doing_nothing()")
                 book = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)])
                 book.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
                 nbformat.write(book, notebooks / f"{number}.ipynb")
@@ -104,6 +121,8 @@ def run(seed):
                 tab.locator(".jp-CodeCell").nth(len(cells) - 1).locator("img").first.wait_for(timeout=600_000)
                 for at, (name, columns) in enumerate(SLIDERS.items()):
                     ours, theirs = (_seconds(tab, 2 * at + cell, columns[bool(rows)]) for cell in (1, 2))
-                    yield f"slider: {name}, {size}", ours, theirs, "the same under interact"
+                    yield f"{name}, {size}", ours, theirs, "the same under interact"
+                if not number:
+                    yield "no work at all", _seconds(tab, len(cells) - 1, "nothing"), theirs, "the row above's"
                 tab.evaluate("jupyterapp.commands.execute('docmanager:save')")
                 tab.evaluate("jupyterapp.serviceManager.sessions.shutdownAll?.()")

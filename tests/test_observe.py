@@ -103,10 +103,10 @@ def test_a_one_row_log_is_null_where_unknown():
         "pass_rates",
         "final_correct_rate",
         "cost_usd",
-        "latency_ms",
         "exits",
         "input_tokens",
     )
     assert [result["tasks"][0][key] for key in unknown] == [None] * len(unknown)
+    assert set(result["tasks"][0]["latency_ms"].values()) == {None}
     assert (result["totals"]["cost_usd"], result["totals"]["unpriced_calls"]) == (None, 1)
     assert observed.to_frame()[["task", "runs"]].to_numpy().tolist() == [["a", 1]]

@@ -108,7 +108,7 @@ def test_all_problems_are_reported_together(read):
         ('task,passed_on_attempt,never_passed\na,"100,200",1', "one count or two"),
         ("task\n", "no rows"),
         ("", "no column is named task"),
-        ("task\n" + "\n".join(map(str, range(10_001))), "limit of 10,000 tasks"),
+        ("task\n" + "\n".join(map(str, range(10_001))), "limit of 10,000"),
     ],
     ids=lambda value: value[:30],
 )

@@ -93,7 +93,7 @@ def _barred(search: Search, shared: bool) -> tuple[str, float | None] | None:
     unknown = [gate for gate in checks[: 3 + search.today.table.unpriced] if gate.status == "unknown"]
     if shared and unknown:
         return f"Not funded while its {unknown[0].gate} gate is unknown: {unknown[0].detail}.", 0.0
-    if not search.policies or (shared and search.today.task.monthly_volume is None):
+    if not search.policies or (shared and search.task.monthly_volume is None):
         return (
             f"Too little is known: a plan needs max_attempts, pass rates{', a volume' * shared} and costs.",
             nothing,
@@ -105,7 +105,7 @@ def _barred(search: Search, shared: bool) -> tuple[str, float | None] | None:
 
 def _own_best(search: Search) -> tuple[Policy, float, str]:
     """The best policy within the task's own limits, its admitted share, and the reason."""
-    task, kind = search.today.task, search.counted
+    task, kind = search.task, search.counted
     by_value = search.policies[0].net_value_usd is not None
     choose = most_valuable if by_value else good_enough
     chosen = search.settle(
@@ -164,7 +164,7 @@ def _noise(search: Search, policy: Policy) -> str | None:
 
 
 def _cautions(search: Search, policy: Policy, planned: Forecast) -> Iterator[str]:
-    task, value = search.today.task, policy.net_value_usd
+    task, value = search.task, policy.net_value_usd
     if planned.extrapolated:
         found = planned.ranges["pass_rate"]
         span = f"{words.percent(found.p05)} to {words.percent(found.p95)}"

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from loopcalc.analysis.estimate import Estimate
 from loopcalc.analysis.result import unlisted
 from loopcalc.model.case import Case
 from loopcalc.model.runs import SMALL_ROWS, optional, or_nan
+from loopcalc.model.task import Task
 
 POLICIES = 200
 FEWEST_CLOCKS = 12
@@ -57,6 +58,10 @@ class Policy:
         return f"{cap} with {words.listed(extras)}" if extras else cap
 
 
+# A table takes megabytes, so a search over many tasks keeps only the last few.
+_today = lru_cache(maxsize=2)(Estimate.of)
+
+
 @dataclass(frozen=True, eq=False)
 class Search:
     """Policies are screened on a small table; ``checked`` works one out on the full one."""
@@ -65,8 +70,12 @@ class Search:
     top_cap: int
 
     @cached_property
+    def task(self) -> Task:
+        return self.case.settled()[0]
+
+    @property
     def today(self) -> Estimate:
-        return Estimate.of(self.case)
+        return _today(self.case)
 
     @cached_property
     def measures_correct(self) -> bool:
@@ -78,7 +87,7 @@ class Search:
 
     def estimate(self, settings: Settings) -> Estimate:
         """On the full table, with the exits settled so that a risk profile fills none in again."""
-        return Estimate.of(replace(self.case, task=self.today.task.replace(**settings)))
+        return Estimate.of(replace(self.case, task=self.task.replace(**settings)))
 
     def checked(self, policy: Policy) -> Policy:
         return self.policy(self.estimate(policy.settings), policy.settings, exact=True)
@@ -108,7 +117,7 @@ class Search:
         )
 
     def _thresholds(self) -> list[Settings]:
-        logged, task = self.case.logged, self.today.task
+        logged, task = self.case.logged, self.task
         gains, scores = [task.min_gain], [task.min_score]
         if logged is not None and np.isfinite(logged.score).any():
             steps = np.diff(logged.score)[(logged.attempt[1:] > 1) & (logged.passed[1:] != 1)]
@@ -120,16 +129,16 @@ class Search:
 
     def _clocks(self, top: Estimate, count: int) -> list[float | None]:
         if top.table.time_source == "unknown":
-            return [self.today.task.time_budget_ms]
+            return [self.task.time_budget_ms]
         opening = top.table.bounds[0].p95_ms
         least = opening if top.task.time_budget_mode == "interrupt" else opening / 3
         most = top.wait_ms(0.999)
         grid = [float(f"{clock:.3g}") for clock in np.geomspace(least, most, count)] if 0 < least < most else []
-        given = [self.today.task.time_budget_ms, gates.clock_that_fits(top), top.task.tolerated_latency_ms]
+        given = [self.task.time_budget_ms, gates.clock_that_fits(top), top.task.tolerated_latency_ms]
         return [None, *sorted({clock for clock in (*grid, *given) if clock})]
 
     def _screened(self) -> Iterator[Policy]:
-        small = replace(self.case.thinned(SMALL_ROWS), task=self.today.task)
+        small = replace(self.case.thinned(SMALL_ROWS), task=self.task)
         thresholds = self._thresholds()
         for threshold in thresholds:
             top = Estimate.of(small.replace(**threshold, max_attempts=self.top_cap, time_budget_ms=None), SMALL_ROWS)
@@ -149,7 +158,7 @@ class Search:
                     if _spent(estimate):
                         break
         # Dropping the evaluator delivers wrong answers, so the sheet has to accept those or put a price on them.
-        task = self.today.task
+        task = self.task
         accepted = task.on_unpassed == "deliver_last" or None not in (
             task.worth_usd,
             task.person_cost_usd,

@@ -63,7 +63,7 @@ class Portfolio:
 
 
 def idle_cost(search: Search) -> float:
-    return (search.today.task.monthly_volume or 0) * search.today.task.bypass_cost_usd
+    return (search.task.monthly_volume or 0) * search.task.bypass_cost_usd
 
 
 def share_within(estimate: Estimate, money: float) -> float:
@@ -83,7 +83,7 @@ class _Bid:
 
     @classmethod
     def of(cls, search: Search) -> "_Bid":
-        task = search.today.task
+        task = search.task
         policies = frontier([each for each in search.policies if each.fits_latency], lambda each: each.bill_usd or 0)
         items = (task.monthly_volume or 0) * task.admit_share * (1 if task.worth_usd is None else task.worth_usd)
         points = tuple((policy.bill_usd or 0, items * policy.quality, at) for at, policy in enumerate(policies))
@@ -91,7 +91,7 @@ class _Bid:
 
     @property
     def name(self) -> str:
-        return self.search.today.task.task
+        return self.search.task.task
 
     def value(self, option: int, share: float) -> float:
         return 0.0 if option == NONE else self.menu.options[option][1] * share
@@ -158,7 +158,7 @@ class Market:
             bid.name: Grant(
                 bid.name,
                 bid.policies[option],
-                bid.search.today.task.admit_share,
+                bid.search.task.admit_share,
                 bid.menu.options[option][0],
                 bid.value(option, 1),
             )

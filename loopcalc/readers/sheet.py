@@ -24,9 +24,7 @@ NUMERIC = {name for name, kind in COLUMNS.items() if kind not in ("text", "flag"
 
 def read_tasks(path: StrPath) -> list[Task]:
     """The tasks of a CSV, TSV or XLSX sheet, in its order."""
-    table = read_table(path, COLUMNS, ["task"])
-    if len(table.rows) > MOST_TASKS:
-        raise InputError(f"{table.name}: {len(table.rows):,} rows is past the limit of {MOST_TASKS:,} tasks.")
+    table = read_table(path, COLUMNS, ["task"], MOST_TASKS)
     mark = table.decimal_mark(NUMERIC)
     problems = _misspelt(table)
     tasks: list[Task] = []

@@ -20,6 +20,8 @@ from loopcalc.readers import cells
 StrPath = str | PathLike[str]
 
 MOST_BYTES = 50_000_000
+MOST_ROWS = 1_000_000
+MOST_COLUMNS = 2_000
 HEADER_WITHIN_ROWS = 30
 SEPARATORS = ",;\t|"
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -82,6 +84,8 @@ def find_text_header(text: str, known: Collection[str]) -> Header:
 
 def header_problems(name: str, header: Header, known: Collection[str], required: Collection[str]) -> list[str]:
     """Columns that are missing or that stand twice."""
+    if len(header.names) > MOST_COLUMNS:
+        return [f"{name}: the columns are past the limit of {MOST_COLUMNS:,}."]
     others = [cell for cell in header.names if cell not in known]
     problems = [
         f"{name}: no column is named {column}.{did_you_mean(column, others)}"
@@ -92,35 +96,43 @@ def header_problems(name: str, header: Header, known: Collection[str], required:
     return problems + [f"{name}, row {header.row + 1}, {cell}: two columns have this name." for cell in twice]
 
 
-def read_table(source: StrPath, known: Collection[str], required: Collection[str] = ()) -> Table:
+def read_table(source: StrPath, known: Collection[str], required: Collection[str] = (), most: int = MOST_ROWS) -> Table:
     """Read a CSV, TSV or workbook; of a workbook, the first sheet that names the most known columns."""
     path = Path(source)
     try:
         if path.stat().st_size > MOST_BYTES:
             raise InputError(f"{path.name}: the file is larger than the limit of {MOST_BYTES // 10**6} MB.")
         header, records = (_workbook if path.suffix.lower() in WORKBOOKS else _text)(path, known)
+        if problems := header_problems(path.name, header, known, required):
+            raise InputError(*problems)
+        return _table(path.name, header, records, most)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}.") from None
     except (UnicodeError, CalamineError, csv.Error) as error:
         raise InputError(f"{path.name}: this cannot be read as a table ({error}).") from None
-    if problems := header_problems(path.name, header, known, required):
-        raise InputError(*problems)
-    rows = []
-    for number, record in enumerate(records[header.row + 1 :], header.row + 2):
-        typed = [unicodedata.normalize("NFC", cell).strip() for cell in record]
-        if not is_data(typed, header) and not _is_named_total(
-            typed, itertools.islice(records, header.row + 1, number - 1)
-        ):
-            continue
-        if any(typed[len(header.names) :]):
-            problems.append(
-                f"{path.name}, row {number}: {len(typed)} cells under {len(header.names)} columns. "
-                f"Put quotes round a cell that holds {header.separator!r}."
-            )
-        rows.append((number, {name: cell for name, cell in zip(header.names, typed, strict=False) if name and cell}))
-    if problems or not rows:
-        raise InputError(*problems or [f"{path.name}: there are no rows under the header."])
-    return Table(path.name, tuple(filter(None, header.names)), tuple(rows), header.separator)
+
+
+def _table(name: str, header: Header, records: Iterable[list[str]], most: int) -> Table:
+    kept: dict[int, list[str]] = {}
+    for number, record in enumerate(itertools.islice(records, header.row + 1, None), header.row + 2):
+        typed = [unicodedata.normalize("NFC", cell).strip() for cell in record] if any(record) else []
+        if typed and (is_data(typed, header) or _is_named_total(typed, kept.values())):
+            kept[number] = typed
+        if len(kept) > most:
+            raise InputError(f"{name}: the rows are past the limit of {most:,}.")
+    problems = [
+        f"{name}, row {number}: {len(typed)} cells under {len(header.names)} columns. "
+        + (f"Put quotes round a cell that holds {header.separator!r}." if header.separator else "Name the column.")
+        for number, typed in kept.items()
+        if any(typed[len(header.names) :])
+    ]
+    if problems or not kept:
+        raise InputError(*problems or [f"{name}: there are no rows under the header."])
+    rows = (
+        (number, {column: cell for column, cell in zip(header.names, typed, strict=False) if column and cell})
+        for number, typed in kept.items()
+    )
+    return Table(name, tuple(filter(None, header.names)), tuple(rows), header.separator)
 
 
 def is_data(typed: list[str], header: Header) -> bool:
@@ -134,16 +146,15 @@ def is_data(typed: list[str], header: Header) -> bool:
     )
 
 
-def _is_named_total(typed: list[str], above: Iterable[list[str]]) -> bool:
+def _is_named_total(typed: list[str], above: Collection[list[str]]) -> bool:
     """Whether a row that starts with "Total" is data after all: none of its cells sums the column above."""
     filled = [at for at, cell in enumerate(typed) if cell]
     if len(filled) < 2 or not TOTAL.fullmatch(cells.folded(typed[filled[0]])):
         return False
-    rows = [row for row in above if not any(TOTAL.fullmatch(cells.folded(cell)) for cell in row[:1])]
     return not any(
         math.isclose(
             cells.amount(typed[at], mark),
-            math.fsum(filter(math.isfinite, (cells.amount(row[at], mark) for row in rows if at < len(row)))),
+            math.fsum(filter(math.isfinite, (cells.amount(row[at], mark) for row in above if at < len(row)))),
             rel_tol=0.005,
         )
         for at in filled[1:]
@@ -163,14 +174,14 @@ def _records(text: str, separator: str, strict: bool) -> Iterator[list[str]]:
         yield record
 
 
-def _text(path: Path, known: Collection[str]) -> tuple[Header, list[list[str]]]:
+def _text(path: Path, known: Collection[str]) -> tuple[Header, Iterable[list[str]]]:
     data = path.read_bytes()
     text = data.decode(encoding_of(data))
     header = find_text_header(text, known)
-    return header, list(_records(text, header.separator, strict=True))
+    return header, _records(text, header.separator, strict=True)
 
 
-def _workbook(path: Path, known: Collection[str]) -> tuple[Header, list[list[str]]]:
+def _workbook(path: Path, known: Collection[str]) -> tuple[Header, Iterable[list[str]]]:
     with CalamineWorkbook.from_path(path) as book:
         sheets = [
             [

@@ -45,5 +45,5 @@ class Canvas:
         for artist in data:
             self.axes.draw_artist(artist)
         file = io.BytesIO()
-        Image.fromarray(np.asarray(self.agg.buffer_rgba())).save(file, "png", compress_level=1)
+        Image.fromarray(np.asarray(self.agg.buffer_rgba())).convert("RGB").save(file, "png", compress_level=1)
         return file.getvalue()

@@ -9,7 +9,7 @@ from typing import Any
 import ipywidgets as ipw
 
 from loopcalc.views.blocks import Block
-from loopcalc.views.canvas import WIDTH_PX, Canvas
+from loopcalc.views.canvas import HEIGHT_PX, WIDTH_PX, Canvas
 from loopcalc.views.html import NO_MATHS, STYLE, markup, stretches
 from loopcalc.words import typed
 
@@ -112,7 +112,7 @@ class Screen:
 
         for at, (run, picture) in enumerate(stretches(beside())):
             if at == len(self._slots):
-                image = ipw.Image(format="png", layout={"width": f"{WIDTH_PX}px", "max_width": "100%", "flex": "none"})
+                image = ipw.Image(format="png", width=WIDTH_PX, height=HEIGHT_PX).add_class("lc-picture")
                 self._slots.append((ipw.HTML(), image, Canvas()))
             text, image, canvas = self._slots[at]
             if picture:
