@@ -8,9 +8,10 @@ from benchmarks import commands, functions, logs, sliders
 SEED = int(os.environ.get("SEED", "2027"))
 GROUPS = {
     "engine": lambda: functions.engine(SEED),
-    "sheets": lambda: functions.on_sheets(SEED),
-    "functions": lambda: functions.on_logs(SEED),
-    "commands": lambda: commands.run(SEED),
+    "sheet-functions": lambda: functions.on_sheets(SEED),
+    "log-functions": lambda: functions.on_logs(SEED),
+    "sheet-commands": lambda: commands.on_sheets(SEED),
+    "log-commands": lambda: commands.on_logs(SEED),
     "sliders": lambda: sliders.run(SEED),
     "logs": logs.run,
     "huge": logs.huge,

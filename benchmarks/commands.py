@@ -10,7 +10,7 @@ import nbformat
 
 import loopcalc
 from benchmarks import inputs
-from benchmarks.functions import write_labels
+from benchmarks.functions import BY_PANDAS, write_labels
 from benchmarks.inputs import timed
 from benchmarks.logs import write_plain_log
 from loopcalc.workbook import shipped
@@ -31,48 +31,57 @@ def process(*command):
     return seconds, f"{max(peaks) / 1024:,.0f} MB"
 
 
-def run(seed):
-    imports = process(sys.executable, "-c", "import pandas, matplotlib.pyplot")[0]
+def _imports():
+    return process(sys.executable, "-c", "import pandas, matplotlib.pyplot")[0], "importing pandas and pyplot"
 
-    def row(what, *arguments, baseline=imports, against="importing pandas and pyplot"):
-        seconds, peak = process(BIN / "loopcalc", *arguments)
-        return f"loopcalc {what}", seconds, baseline, f"{against}; {peak}"
 
+def _empty_notebook(folder):
+    empty, ran = folder / "empty.ipynb", folder / "ran.ipynb"
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()]), empty)
+    seconds = process(BIN / "papermill", "-k", "python3", "-l", "python", empty, ran)[0]
+    return seconds + process(BIN / "jupyter-nbconvert", "--to", "html", ran)[0], "papermill and nbconvert on nothing"
+
+
+def _sheet(folder, count, cap, seed):
+    path = folder / f"tasks-{count}-{cap}.csv"
+    loopcalc.write_tasks(inputs.tasks(count, cap, seed), path)
+    return path
+
+
+def _row(size, baseline, command, *arguments):
+    seconds, peak = process(BIN / "loopcalc", command, *arguments)
+    return f"{command}, {size}", seconds, baseline[0], f"{baseline[1]}; {peak}"
+
+
+def on_sheets(seed):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        log, out = folder / "log.csv", folder / "out"
-        yield row("gates, the sample", "gates", shipped() / "data" / "tasks.csv")
-        yield row("init", "init", folder / "workbook")
-        nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()]), folder / "empty.ipynb")
-        empty = process(
-            BIN / "papermill", "-k", "python3", "-l", "python", folder / "empty.ipynb", folder / "ran.ipynb"
-        )[0]
-        empty += process(BIN / "jupyter-nbconvert", "--to", "html", folder / "ran.ipynb")[0]
-        notebook = {"baseline": empty, "against": "an empty notebook through papermill and nbconvert"}
-        sheets = {
-            size: folder / f"tasks-{size[0]}-{size[1]}.csv" for size in ((5, 3), (5, 50), (30, 3), (100, 3), (1000, 3))
-        }
-        for (count, cap), sheet in sheets.items():
-            loopcalc.write_tasks(inputs.tasks(count, cap, seed), sheet)
-            if count != 30:
-                for command in ("gates", "forecast", "compare", "sensitivity", "plan"):
-                    yield row(f"{command}, {count:,} tasks, cap {cap}", command, sheet)
-                yield row(f"report, {count:,} tasks, cap {cap}", "report", sheet, "--out", out, **notebook)
-        month = ["--log", log, "--month", "2026-11", "--out", out]
+        imports, notebook = _imports(), _empty_notebook(folder)
+        yield _row("the sample", imports, "gates", shipped() / "data" / "tasks.csv")
+        yield _row("the sample", imports, "init", folder / "workbook")
+        for count, cap in ((5, 3), (5, 50), (100, 3), (1000, 3)):
+            sheet, size = _sheet(folder, count, cap, seed), f"{count:,} tasks, cap {cap}"
+            for command in ("gates", "forecast", "compare", "sensitivity", "plan"):
+                yield _row(size, imports, command, sheet)
+            yield _row(size, notebook, "report", sheet, "--out", folder / "out")
+        for rows in (1000, 200_000):
+            write_labels(folder / "labels.csv", rows)
+            yield _row(f"{rows:,} labels", imports, "judge", folder / "labels.csv")
+
+
+def on_logs(seed):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        log, notebook, sheet = folder / "log.csv", _empty_notebook(folder), _sheet(folder, 5, 3, seed)
+        month = ["--log", log, "--month", "2026-11", "--out", folder / "out"]
         write_plain_log(log, 100_000, 30, seed)
-        yield row("report --month, 30 tasks, 100,000 rows", "report", sheets[30, 3], *month, **notebook)
+        yield _row("a month of 30 tasks and 100,000 rows", notebook, "report", _sheet(folder, 30, 3, seed), *month)
         for rows in (1000, 200_000, 2_000_000):
             write_plain_log(log, rows, 5, seed)
-            script = "import sys; from benchmarks.functions import totals_by_pandas as run; run(sys.argv[1])"
-            pandas = {
-                "baseline": process(sys.executable, "-c", script, log)[0],
-                "against": "pandas reads and groups the file",
-            }
+            size = f"{rows:,} rows"
+            pandas = process(sys.executable, "-c", BY_PANDAS.format(str(log)))[0], "pandas reads and groups the file"
             for command in ("observe", "audit", "backtest"):
-                yield row(f"{command}, {rows:,} rows", command, log, **pandas)
+                yield _row(size, pandas, command, log)
             for command in ("gates", "forecast", "plan"):
-                yield row(f"{command} --log, {rows:,} rows", command, sheets[5, 3], "--log", log, **pandas)
-            yield row(f"report --month, {rows:,} rows", "report", sheets[5, 3], *month, **notebook)
-        for rows in (1000, 200_000):
-            write_labels(log, rows)
-            yield row(f"judge, {rows:,} labels", "judge", log)
+                yield _row(size, pandas, command, sheet, "--log", log)
+            yield _row(size, notebook, "report", sheet, *month)

@@ -14,17 +14,17 @@ from benchmarks.logs import write_plain_log
 from loopcalc.analysis.policy import Search
 from loopcalc.api import read_cases
 
+# The least that a user's own script does with a log. It parses no times, prices nothing and checks nothing.
+BY_PANDAS = (
+    "import pandas; pandas.read_csv({!r}).groupby(['task', 'run_id'])"
+    ".agg({{'attempt': 'max', 'input_tokens': 'sum', 'passed': 'max'}})"
+)
+
 
 def write_labels(path, rows):
     rng = np.random.default_rng(rows)
     truth = rng.random(rows) < 0.6
     pd.DataFrame({"judge_pass": truth ^ (rng.random(rows) < 0.1), "human_pass": truth}).to_csv(path, index=False)
-
-
-def totals_by_pandas(path):
-    """The least that a user's own script does with a log: attempts and tokens for each run."""
-    calls = pd.read_csv(path, parse_dates=["started_at"])
-    return calls.groupby(["task", "run_id"]).agg({"attempt": "max", "input_tokens": "sum", "passed": "max"})
 
 
 def engine(seed):
@@ -71,7 +71,7 @@ def on_logs(seed):
         for rows in (1000, 200_000, 2_000_000):
             write_plain_log(path, rows, 5, seed)
             theirs, log, tasks = (
-                timed(partial(totals_by_pandas, path)),
+                timed(partial(exec, BY_PANDAS.format(str(path)))),
                 loopcalc.read_log(path),
                 inputs.tasks(5, 3, seed),
             )

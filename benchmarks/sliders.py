@@ -22,7 +22,7 @@ SLIDERS = {
     "compare": ("pass_rates", "max_attempts"),
     "Budget": ("budget", "budget"),
 }
-MOVES = 9
+MOVES = 11
 MOVE = """async ([output, handle, key]) => {
     const source = () => output.querySelector('img')?.src, before = source(), start = performance.now();
     handle.dispatchEvent(new KeyboardEvent('keydown', {key, bubbles: true}));
@@ -82,11 +82,11 @@ def _seconds(tab, cell, column):
     output = tab.locator(".jp-CodeCell").nth(cell).locator(".jp-Cell-outputArea")
     output.locator("img").first.scroll_into_view_if_needed(timeout=300_000)
     handles = [output.element_handle(), output.locator(f".lc-{column} .noUi-handle").element_handle()]
-    first, second = ("ArrowRight", "ArrowLeft") if column == "stall_rate" else ("ArrowLeft", "ArrowRight")
+    # Steps are large enough to move a pixel. Every move works its figures out afresh.
+    keys = {"max_attempts": ("ArrowLeft", "ArrowRight"), "stall_rate": ("PageUp", "PageDown")}
     seconds = []
-    # A cap has few places to go; any other slider moves on to values that no cache has seen.
     for move in range(MOVES):
-        seconds.append(tab.evaluate(MOVE, [*handles, second if column == "max_attempts" and move % 2 else first]))
+        seconds.append(tab.evaluate(MOVE, [*handles, keys.get(column, ("PageDown", "PageUp"))[move % 2]]))
         tab.wait_for_timeout(100)
         tab.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.session.kernel.status == 'idle'")
     return statistics.median(seconds)

@@ -133,6 +133,7 @@ def test_an_unknown_gate_gets_no_money():
     (found,) = plan(BASE.replace(evaluator_agreement=None), budget=100)
     assert found.admit_share == 0
     assert "evaluator_agreement" in found.reason
+    assert "against latency" in plan(BASE.replace(tolerated_latency_ms=None))[0].cautions[0]
 
 
 def test_net_value_stops_where_wrong_answers_cost_more_than_they_bring():

@@ -89,6 +89,8 @@ def _barred(search: Search, shared: bool) -> tuple[str, float | None] | None:
     for gate in checks[:2]:
         if gate.status == "fail":
             return f"{NO_LOOP}: it fails the {gate.gate} gate, so {gates.WAYS_OUT[gate.gate]}.", 0.0
+    if not search.task.admit_share:
+        return "The sheet admits none of its items.", 0.0
     nothing = 0.0 if shared else None
     unknown = [gate for gate in checks[: 3 + search.today.table.unpriced] if gate.status == "unknown"]
     if shared and unknown:
@@ -163,8 +165,10 @@ def _noise(search: Search, policy: Policy) -> str | None:
     return None
 
 
-def _cautions(search: Search, policy: Policy, planned: Forecast) -> Iterator[str]:
+def _cautions(search: Search, policy: Policy, estimate: Estimate, planned: Forecast) -> Iterator[str]:
     task, value = search.task, policy.net_value_usd
+    if unknown := [gate.gate for gate in gates.four_gates(estimate) if gate.status == "unknown"]:
+        yield f"The sheet lacks inputs to check this against {words.listed(unknown)}."
     if planned.extrapolated:
         found = planned.ranges["pass_rate"]
         span = f"{words.percent(found.p05)} to {words.percent(found.p95)}"
@@ -200,11 +204,13 @@ def _task_plan(
     planned = forecast(estimate)
     idle = admit == 0
     idle_usd = portfolio.idle_cost(search)
-    weighed = bool(search.policies) and (policy is not None or _barred(search, False) is None)
-    notes = list(_cautions(search, policy, planned)) if policy else []
+    weighed = search.policies if policy or _barred(search, shared=False) is None else []
+    fitting = [each for each in weighed if each.fits_latency and each.fits_budget]
+    notes = list(_cautions(search, policy, estimate, planned)) if policy else []
     if today.judged and (advice := advice_on(today)) and "nothing" in advice:
         notes.insert(0, f"Today: {advice[0].lower()}{advice[1:]}")
     same = {"time_budget_ms": None, "min_gain": today.task.min_gain, "min_score": today.task.min_score}
+    today_settings = {name: getattr(today.task, name) for name in ("max_attempts", *same)}
     return TaskPlan(
         task=task.task,
         max_attempts=task.max_attempts if policy else None,
@@ -230,16 +236,10 @@ def _task_plan(
         cautions=tuple(notes),
         extrapolated=bool(policy) and planned.extrapolated,
         rescues=ways_out,
-        today=search.policy(today, {name: getattr(today.task, name) for name in ("max_attempts", *same)}, True)
-        if weighed
-        else None,
-        frontier=tuple(
-            frontier([p for p in search.policies if p.fits_latency and p.fits_budget], lambda p: p.cost_per_run_usd)
-        )
-        if weighed
-        else (),
+        today=search.policy(today, today_settings, exact=True) if weighed else None,
+        frontier=tuple(frontier(fitting, lambda each: each.cost_per_run_usd)),
         chosen=policy,
-        others=tuple(p for p in search.policies if same.items() <= p.settings.items()) if weighed else (),
+        others=tuple(each for each in weighed if same.items() <= each.settings.items()),
         forecast=planned,
         planned=task,
     )

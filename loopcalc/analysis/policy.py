@@ -159,11 +159,8 @@ class Search:
                         break
         # Dropping the evaluator delivers wrong answers, so the sheet has to accept those or put a price on them.
         task = self.task
-        accepted = task.on_unpassed == "deliver_last" or None not in (
-            task.worth_usd,
-            task.person_cost_usd,
-            task.wrong_cost_usd,
-        )
+        valued = None not in (task.worth_usd, task.person_cost_usd, task.wrong_cost_usd)
+        accepted = valued or task.on_unpassed == "deliver_last"
         if accepted and self.measures_correct and task.evaluate == "inline" and self.today.judged:
             unchecked = {"max_attempts": 1, "time_budget_ms": None, "evaluate": "never"}
             yield self.policy(Estimate.of(small.replace(**unchecked), SMALL_ROWS), unchecked, exact=False)
