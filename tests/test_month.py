@@ -127,6 +127,8 @@ def test_unpriced_calls_are_not_free():
         None,
         180,
     )
+    whole = month(month_log(model="nobody-lists-this"), [PLAN, PLAN.replace(task="idle")])
+    assert (whole.total.actual_cost_usd, whole.total.variance_usd) == (None, None)
 
 
 @pytest.mark.parametrize(

@@ -131,6 +131,12 @@ def test_logged_tokens_can_be_priced_at_another_model(tmp_path):
     ).cost_per_run_usd == pytest.approx(1.5 * 0.0012)
 
 
+def test_an_unfinished_attempts_cost_stays_under_the_ceiling():
+    log = log_of([{"passed": 1, "cost_usd": 1}], [{"cost_usd": 9}])
+    found = forecast(bare(max_attempts=1, monthly_volume=1), log)
+    assert found.monthly_cost_usd.expected == found.max_monthly_cost_usd == 5
+
+
 def test_a_one_row_log():
     found = forecast(bare(max_attempts=3, monthly_volume=100), log_of([1], cost_usd=0.01, latency_ms=700))
     assert (found.pass_rate, found.latency_ms.p95, found.monthly_cost_usd.expected) == (1, 700, 1)

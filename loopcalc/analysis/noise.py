@@ -78,7 +78,8 @@ class Noise:
         error = math.sqrt(self.variance + unseen)
         drift = np.exp(math.sqrt(self.drift) / self.mean * scores(1))
         if inputs < FEWEST_TO_RESAMPLE:
-            return np.asarray(np.exp(max(error / self.mean, 0.7 / math.sqrt(inputs)) * scores(2)) * drift)
+            sigma = max(math.sqrt(math.log1p((error / self.mean) ** 2)), 0.7 / math.sqrt(inputs))
+            return np.asarray(np.exp(sigma * scores(2)) * drift)
         # Many inputs are dealt into groups: the resamples only have to give the error's shape.
         groups = np.arange(inputs) % MOST_GROUPS
         gaps, sizes = np.bincount(groups, self.gaps), np.bincount(groups, self.sizes)

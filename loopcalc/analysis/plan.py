@@ -105,7 +105,7 @@ def _barred(search: Search, shared: bool) -> tuple[str, float | None] | None:
     return None
 
 
-def _own_best(search: Search) -> tuple[Policy, float, str]:
+def _own_best(search: Search) -> tuple[Policy | None, float, str]:
     """The best policy within the task's own limits, its admitted share, and the reason."""
     task, kind = search.task, search.counted
     by_value = search.policies[0].net_value_usd is not None
@@ -137,9 +137,9 @@ def _own_best(search: Search) -> tuple[Policy, float, str]:
     timely = search.settle(
         lambda policies: sorted((p for p in policies if p.fits_latency), key=results_per_dollar)[-1:]
     )
-    policy = timely[0] if timely else search.policies[0]
     if task.must_serve or not timely:
-        return policy, 0.0, "No policy serves every item within the limits: see the rescues."
+        return None, 0.0, "No policy serves every item within the limits: see the rescues."
+    policy = timely[0]
     admit = portfolio.share_within(search.estimate(policy.settings), task.monthly_budget_usd or 0)
     return (
         policy,

@@ -48,6 +48,10 @@ class Policy:
     """False while the figures come from the search's small table."""
 
     @property
+    def known(self) -> bool:
+        return not math.isnan(self.quality + self.cost_per_run_usd)
+
+    @property
     def described(self) -> str:
         settings = self.settings
         if settings.get("evaluate") == "never":
@@ -171,7 +175,7 @@ class Search:
         today = self.today
         if math.isnan(today.cost_per_run + (today.correct_rate if self.measures_correct else today.pass_rate)):
             return []
-        return [policy for policy in self._screened() if not math.isnan(policy.quality + policy.cost_per_run_usd)]
+        return [policy for policy in self._screened() if policy.known]
 
     def settle(self, choose: Callable[[list[Policy]], Sequence[Policy]]) -> Sequence[Policy]:
         """Choose, check the chosen on the full table, and choose again until they all hold."""
@@ -182,9 +186,9 @@ class Search:
         return chosen
 
     def check(self, chosen: Sequence[Policy]) -> None:
-        for at, policy in enumerate(self.policies):
-            if not policy.exact and any(policy is each for each in chosen):
-                self.policies[at] = self.checked(policy)
+        rough = {id(policy) for policy in chosen if not policy.exact}
+        updated = (self.checked(policy) if id(policy) in rough else policy for policy in self.policies)
+        self.policies[:] = [policy for policy in updated if policy.known]
 
 
 def _spent(estimate: Estimate) -> bool:

@@ -125,7 +125,7 @@ def statement(cases: Sequence[Case], ledger: Ledger, previous: Previous | None, 
     explained = [month for month in months if month.variance_usd is not None]
     planned = math.fsum(month.planned_cost_usd or 0 for month in explained) if explained else None
     causes = cents = None
-    if planned is not None:
+    if planned is not None and spent is not None:
         used = dict.fromkeys(cause for month in explained for cause in month.variance_usd or ())
         causes = {cause: math.fsum((month.variance_usd or {}).get(cause, 0) for month in explained) for cause in used}
         unplanned = math.fsum(month.actual_cost_usd or 0 for month in months if month.variance_usd is None)

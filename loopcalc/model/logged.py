@@ -35,7 +35,8 @@ class _Filler:
         """The mean cost of attempt k. Past the log it rises at least as the sheet says that it does."""
         measure, costs_ = self.measures[name], [getattr(bound, name) for bound in self.guess.bounds]
         last = min(k, len(measure.replay.pools) - 1)
-        return float(np.fmax(measure.like(k).mean(), measure.like(last).mean() + costs_[k] - costs_[last]))
+        grown = measure.like(last).mean() + costs_[k] - costs_[last]
+        return float(np.nanmax([measure.like(k).mean(), grown, *measure.means[k : k + 1]]))
 
     def borrowed(self, name: str, k: int, rows: int) -> Cells:
         if name not in self.measures:
@@ -192,7 +193,9 @@ def _depths(replay: Replay, cap: int) -> Ints:
 def logged_table(task: Task, cap: int, logged: Attempts, judge: JudgeError, pricing: Pricing, rows: int) -> Table:
     replay = Replay.of(logged, task)
     screened = bool(task.admitted_pass_rates) and task.admit_share < 1
-    replayed = not screened and (replay.judged or not guessed.sheet_rates(task, 1)[0] or task.max_attempts == 1)
+    # A log without verdicts lends its times and costs to the sheet's pass rates, unless it is the whole story.
+    whole = task.max_attempts == 1 or np.isfinite(logged.correct).any() or not guessed.sheet_rates(task, 1)[0]
+    replayed = not screened and (replay.judged or whole)
     timed = np.isfinite(logged.generation_ms).any() and (
         np.nansum(logged.evaluation_ms) > 0 or not task.evaluation_p95_ms
     )

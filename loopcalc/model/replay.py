@@ -129,6 +129,13 @@ class Measure:
         beyond = k + 1 - len(self.replay.pools)
         return values + self._growth * beyond if beyond > 0 else values
 
+    @cached_property
+    def means(self) -> Floats:
+        """By attempt, with the unfinished attempts' values too."""
+        known = np.isfinite(self.values)
+        numbers = self.replay.logged.attempt[known] - 1
+        return np.asarray(np.bincount(numbers, self.values[known]) / np.maximum(np.bincount(numbers), 1))
+
     def borrowed(self, k: int, rows: int) -> Floats:
         """Values like attempt k's, each used equally often. Both stages borrow from the same attempts."""
         rng, like = np.random.default_rng(k), self.like(k)

@@ -27,6 +27,8 @@ def _at_least(usd: float | None, unpriced: int) -> str:
 
 
 def _why(found: Statement) -> str:
+    if found.total.actual_cost_usd is None:
+        return "No call has a price, so the spend is unknown. Give a price file."
     if not found.waterfall:
         return "There is no plan to compare with: a task needs a volume, a cap, pass rates and costs."
 
