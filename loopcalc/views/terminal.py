@@ -29,7 +29,29 @@ def _line(cell: Cell, style: str = "") -> Line:
     return _line(cell.text, cell.status if isinstance(cell, Mark) else "")
 
 
-def _rendered(block: Block) -> RenderableType | None:
+def _table(grid: Grid, width: int) -> RenderableType | None:
+    """A table or, where that would break words, a line for each row."""
+    names = [name.lstrip(">") for name in grid.columns]
+    rows = [[_line(cell) for cell in row] for row in filter(None, [*grid.rows, grid.total])]
+    longest = [max(map(len, name.split())) for name in names]
+    needed = sum(
+        max(word, *(cell.cell_len for cell in column)) + 2 for word, *column in zip(longest, *rows, strict=True)
+    )
+    if needed > width:
+        lines = [
+            f"{row[0]}: " + "; ".join(f"{name} {cell}" for name, cell in zip(names[1:], row[1:], strict=True) if cell)
+            for row in rows
+        ]
+        return Padding(_rendered(Bullets(lines), width) or "", (1, 0), expand=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for name, column in zip(names, grid.columns, strict=True):
+        table.add_column(_line(name), justify="right" if column[:1] == ">" else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def _rendered(block: Block, width: int) -> RenderableType | None:
     match block:
         case Heading():
             return Padding(_line(block.text, "bold"), (1, 0, 0, 0), expand=False)
@@ -43,16 +65,9 @@ def _rendered(block: Block) -> RenderableType | None:
                 bullets.add_row("-", _line(item, block.style))
             return bullets
         case Tiles():
-            return _rendered(Bullets([f"{label}: {figure} ({below})" for label, figure, below in block.tiles]))
+            return _rendered(Bullets([f"{label}: {figure} ({below})" for label, figure, below in block.tiles]), width)
         case Grid():
-            table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-            for name in block.columns:
-                table.add_column(
-                    _line(name.lstrip(">")), justify="right" if name[:1] == ">" else "left", overflow="fold"
-                )
-            for row in filter(None, [*block.rows, block.total]):
-                table.add_row(*map(_line, row))
-            return table
+            return _table(block, width)
     return None
 
 
@@ -60,7 +75,7 @@ def as_text(blocks: Iterable[Block], console: Console | None = None) -> str:
     console = console or Console(width=PIPED_WIDTH, color_system=None, force_jupyter=False, file=io.StringIO())
     with console.capture() as captured:
         for block in blocks:
-            if not is_empty(block) and (rendered := _rendered(block)) is not None:
+            if not is_empty(block) and (rendered := _rendered(block, console.width)) is not None:
                 console.print(rendered)
     return "\n".join(line.rstrip() for line in captured.get().splitlines()).strip("\n")
 
