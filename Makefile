@@ -37,6 +37,7 @@ lock: | $(UV)
 .venv/.synced: pyproject.toml requirements.lock | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
 	$(UV) pip install --quiet --python .venv --requirements requirements.lock --editable .
+	$(BIN)/python -m compileall -q loopcalc
 	touch $@
 
 $(UV):

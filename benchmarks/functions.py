@@ -16,8 +16,7 @@ from loopcalc.api import read_cases
 
 # The least that a user's own script does with a log. It parses no times, prices nothing and checks nothing.
 BY_PANDAS = (
-    "import pandas; pandas.read_csv({!r}).groupby(['task', 'run_id'])"
-    ".agg({{'attempt': 'max', 'input_tokens': 'sum', 'passed': 'max'}})"
+    "import pandas; pandas.read_csv({!r}).groupby(['task', 'run_id']).agg({{'attempt': 'max', 'input_tokens': 'sum'}})"
 )
 
 

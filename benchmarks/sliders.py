@@ -18,7 +18,7 @@ SLIDERS = {
     "judge": ("pass_rates", "max_attempts"),
     "sensitivity": ("pass_rates", "max_attempts"),
     "policy": ("pass_rates", "max_attempts"),
-    "rescues": ("admit_share", "admit_share"),
+    "rescues": ("admit_share", "max_attempts"),
     "compare": ("pass_rates", "max_attempts"),
     "Budget": ("budget", "budget"),
 }
@@ -78,16 +78,16 @@ def doing_nothing():
     return ipywidgets.VBox([slider, image])
 
 
-def _seconds(tab, cell, column):
+def _seconds(tab, cell, column, keys=("PageDown", "PageUp")):
     output = tab.locator(".jp-CodeCell").nth(cell).locator(".jp-Cell-outputArea")
     output.locator("img").first.scroll_into_view_if_needed(timeout=300_000)
     handles = [output.element_handle(), output.locator(f".lc-{column} .noUi-handle").element_handle()]
     # Steps are large enough to move a pixel. Every move works its figures out afresh.
-    keys = {"max_attempts": ("ArrowLeft", "ArrowRight"), "stall_rate": ("PageUp", "PageDown")}
+    keys = {"max_attempts": ("ArrowLeft", "ArrowRight"), "stall_rate": ("PageUp", "PageDown")}.get(column, keys)
     seconds = []
     for move in range(MOVES):
-        seconds.append(tab.evaluate(MOVE, [*handles, keys.get(column, ("PageDown", "PageUp"))[move % 2]]))
-        tab.wait_for_timeout(100)
+        seconds.append(tab.evaluate(MOVE, [*handles, keys[move % 2]]))
+        tab.wait_for_timeout(250)
         tab.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.session.kernel.status == 'idle'")
     return statistics.median(seconds)
 
@@ -120,7 +120,8 @@ def run(seed):
                 browser.run_all(tab, address(number))
                 tab.locator(".jp-CodeCell").nth(len(cells) - 1).locator("img").first.wait_for(timeout=600_000)
                 for at, (name, columns) in enumerate(SLIDERS.items()):
-                    ours, theirs = (_seconds(tab, 2 * at + cell, columns[bool(rows)]) for cell in (1, 2))
+                    keys = ("Home", "End") if name in ("compare", "rescues") else ("PageDown", "PageUp")
+                    ours, theirs = (_seconds(tab, 2 * at + cell, columns[bool(rows)], keys) for cell in (1, 2))
                     yield f"{name}, {size}", ours, theirs, "the same under interact"
                 if not number:
                     yield "no work at all", _seconds(tab, len(cells) - 1, "nothing"), theirs, "the row above's"

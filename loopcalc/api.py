@@ -104,7 +104,7 @@ def gates(
     basis: Basis | None = None,
 ) -> _gates.Verdict | Results[_gates.Verdict]:
     """Which gate does each task fail? One task gives one verdict, and a sheet one for each."""
-    verdicts = tuple(_gates.gates(Estimate.of(case)) for case in read_cases(tasks, log, labels, prices, basis))
+    verdicts = tuple(_gates.screen(case) for case in read_cases(tasks, log, labels, prices, basis))
     return verdicts[0] if isinstance(tasks, Task) else Results(verdicts)
 
 

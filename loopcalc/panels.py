@@ -62,7 +62,7 @@ def _near(cases: Sequence[Case], at: int) -> Sequence[Case]:
 
 @lru_cache(maxsize=4 * ROWS_SHOWN)
 def _verdict(case: Case) -> gating.Verdict:
-    return gating.gates(Estimate.of(case))
+    return gating.screen(case)
 
 
 def _gates(cases: Sequence[Case], at: int, sheet: Case) -> Iterator[Block | Below]:

@@ -86,6 +86,15 @@ def test_a_clock_bounds_the_wait_unless_it_is_shorter_than_an_attempt(clock, mod
     assert "cuts off" in found.notes[-1]
 
 
+@pytest.mark.parametrize("cap", [1, 2, 5, 20])
+@pytest.mark.parametrize("ratio", [1.01, 3, 7.1])
+def test_the_formula_bounds_a_narrow_tail(cap, ratio):
+    task = BASE.replace(
+        max_attempts=cap, pass_rates=(0,) * cap, generation_p95_ms=600 * ratio, evaluation_p95_ms=200 * ratio
+    )
+    assert np.quantile(simulate(task, 20_000)[0], 0.95) < gates(task).max_latency_ms == pytest.approx(cap * 800 * ratio)
+
+
 def test_a_short_clock_cannot_clear_the_gate_on_measured_runs_either():
     task = BASE.replace(time_budget_ms=500, tolerated_latency_ms=600, passed_on_attempt=(60, 16, 6), never_passed=18)
     assert gates(task).failed_gates == ("latency",)

@@ -13,11 +13,15 @@ from loopcalc.analysis.estimate import Estimate, middle
 from loopcalc.analysis.judge import Judgement, judge
 from loopcalc.analysis.result import Result, product, tidy
 from loopcalc.model.agent import is_agent
+from loopcalc.model.case import Case
+from loopcalc.model.guessed import widest
 from loopcalc.model.runs import optional
 from loopcalc.model.task import Basis, Task
 
 Status = Literal["pass", "fail", "unknown"]
 
+NARROW_SIGMA = 1.2
+"""About a p95 of seven times the p50. A sum of such lognormals has its p95 well under the sum of their p95s."""
 WAYS_OUT = {
     "deterministic": "write it as plain code",
     "evaluability": "check the hard constraints in code, and let a person pick among the candidates",
@@ -246,6 +250,14 @@ def _truth_notes(estimate: Estimate) -> tuple[str, ...]:
         return ()
     found = f"{words.percent(agreement)} of the log's {words.some(checked.sum(), 'checked answer')}"
     return (f"The evaluator was right on only {found}. Give a fair sample of them as labels to test its gate.",)
+
+
+def screen(case: Case) -> Verdict:
+    """The verdict, from a table of one row where the formulas alone decide it. That spares importing SciPy."""
+    task = case.settled()[0]
+    measured = case.logged is not None or task.passed_on_attempt or task.basis not in (None, "ceiling")
+    needs_times = measured or task.time_budget_ms or task.wait_rate or is_agent(task) or widest(task) > NARROW_SIGMA
+    return gates(Estimate.of(case, None if needs_times else 1))
 
 
 def gates(estimate: Estimate) -> Verdict:

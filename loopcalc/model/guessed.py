@@ -19,14 +19,15 @@ from loopcalc.model.task import Task
 MOST_CELLS = 2**22
 
 
+def widest(task: Task) -> float:
+    """The largest sigma among the task's lognormals."""
+    pairs = [(task.generation_p50_ms, task.generation_p95_ms), (task.evaluation_p50_ms, task.evaluation_p95_ms)]
+    return max(sigma(*pair) for pair in [*pairs, (task.turns_p50, task.turns_p95)])
+
+
 def rows_for(task: Task, cap: int) -> int:
     """Enough rows to hold p95 within 0.5%: a wide lognormal needs more than a narrow one."""
-    pairs = [
-        (task.generation_p50_ms, task.generation_p95_ms),
-        (task.evaluation_p50_ms, task.evaluation_p95_ms),
-    ]
-    widest = max(sigma(*pair) for pair in [*pairs, (task.turns_p50, task.turns_p95)])
-    rows: int = 2 ** (15 + int(np.searchsorted([0.7, 1.05, 1.4], widest)))
+    rows: int = 2 ** (15 + int(np.searchsorted([0.7, 1.05, 1.4], widest(task))))
     while rows * cap > MOST_CELLS:
         rows //= 2
     return rows

@@ -1,0 +1,37 @@
+"""The tests' witnesses on many more cases: ``PYTHONPATH=tests python -m benchmarks.accuracy``."""
+
+import numpy as np
+import test_agents
+import test_forecast
+import test_plan
+import test_replay
+
+import loopcalc
+
+errors = []
+for seed in range(1000, 1300):
+    task = test_forecast.spread_task(seed)
+    found = loopcalc.forecast(task).latency_ms
+    errors.append(
+        np.array([found.p50, found.p95, found.p99]) / test_forecast.convolved_quantiles(task, [0.5, 0.95, 0.99]) - 1
+    )
+print("Worst error of p50, p95 and p99 against a convolution, %:", (100 * np.abs(errors).max(axis=0)).round(2))
+
+for pilot in (30, 100, 1000):
+    covered = [test_replay.coverage(pilot, sigma, 10_000, 1000) for sigma in (0, 0.5, 0.9)]
+    print(f"Coverage of the bill's range, pilots of {pilot}, sigma 0, 0.5 and 0.9:", *covered)
+
+for task in (test_agents.ONE_SHOT, test_agents.REVISION, test_agents.WAITING):
+    wait, cost, _ = test_agents.simulated(task, 200_000)
+    ahead = loopcalc.forecast(task, prices=test_agents.PRICES)
+    off = ahead.cost_per_run_usd / cost.mean() - 1, ahead.latency_ms.p95 / np.quantile(wait, 0.95) - 1
+    print(f"Against SimPy, {task.task}: cost {off[0]:+.2%}, p95 {off[1]:+.2%}")
+
+shares = []
+for seed in range(1000, 1100):
+    rng = np.random.default_rng(seed)
+    tasks, basis = [test_plan.random_task(rng, f"t{k}") for k in range(4)], ("ceiling", "expected")[seed % 2]
+    budget = rng.uniform(0.05, 1.2) * loopcalc.forecast(tasks).total.monthly_cost_usd.expected
+    results = loopcalc.plan(tasks, budget=budget, basis=basis).portfolio.results
+    shares.append(results / test_plan.best_by_enumeration(tasks, budget, basis))
+print(f"Worst shortfall of a shared budget against enumeration: {1 - min(shares):.2%}")
