@@ -213,7 +213,8 @@ class Budget(Sliders):
         }
         self.saver = Saver("my-plan.csv", lambda: plan.plan(self._on_basis(), self.budget, with_rescues=False).sheet)
         self.arrange(
-            box([*(control.widget for control in self.controls.values()), self.saver.name, self.saver.button]),
+            *(control.widget for control in self.controls.values()),
+            box([self.saver.name, self.saver.button]),
             self.saver.message,
             ipw.HBox([self.screen.widget]),
         )

@@ -187,9 +187,11 @@ def frontier(axes: "Axes", found: tuple[TaskPlan, str]) -> Frame:
 
 def budget(axes: "Axes", portfolio: Portfolio) -> Frame:
     budgets, results = zip(*portfolio.curve, strict=True)
-    x = Axis("budget (USD a month)", 0, roomy(max(budgets[-1], portfolio.budget_usd)), _dollars)
-    y = Axis("results a month", 0, roomy(results[-1]), _short)
-    _line(axes, "main", [*budgets, x.high], [*results, results[-1]])
+    # The curve is flat only past the budget that is enough; short of that, the axis ends with it.
+    whole = budgets[-1] >= portfolio.enough_usd * (1 - 1e-9)
+    right = roomy(max(budgets[-1], portfolio.budget_usd)) if whole else budgets[-1] or 1
+    x, y = Axis("budget (USD a month)", 0, right, _dollars), Axis("results a month", 0, roomy(results[-1]), _short)
+    _line(axes, "main", [*budgets, right], [*results, results[-1]])
     _line(axes, "limit", [portfolio.cut_budget_usd] * 2, [0, y.high])
     _line(axes, "chosen", [portfolio.budget_usd], [portfolio.results])
     return Frame(x, y, (("best plan at each budget", "main"), ("this budget", "chosen"), ("after a 20% cut", "limit")))
