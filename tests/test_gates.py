@@ -147,6 +147,7 @@ def test_risk_fills_only_blank_exits():
         (3, 4000),
         (2, 4000),
     ]
+    assert (critical.extrapolated, standard.extrapolated) == (True, False)
     assert critical.to_people == pytest.approx(1000 - critical.confirmed)
     assert loopcalc.forecast(BASE.replace(risk="critical")).max_attempts == 3
     assert "max_attempts 2" in gates(blank.replace(risk="low")).notes[0]

@@ -20,6 +20,7 @@ class Design(Result):
     task: str
     max_attempts: int | None
     time_budget_ms: float | None
+    extrapolated: bool
     verdict: str
     confirmed_rate: float | None
     confirmed: float | None
@@ -53,6 +54,7 @@ def design(estimate: Estimate) -> Design:
         task=task.task,
         max_attempts=task.max_attempts,
         time_budget_ms=task.time_budget_ms,
+        extrapolated=estimate.judged and estimate.outcome.extrapolated,
         verdict=verdict.verdict,
         confirmed_rate=optional(estimate.pass_rate),
         confirmed=optional(runs * estimate.pass_rate),

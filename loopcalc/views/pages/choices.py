@@ -57,7 +57,7 @@ PLANS: Columns[TaskPlan] = {
     ">bill that must fit": lambda each: f"{usd(each.bill_on_basis_usd)} {each.basis}" if each.chosen else "",
 }
 WORK: Columns[Design] = {
-    ">cap": lambda each: count(each.max_attempts),
+    ">cap": lambda each: count(each.max_attempts) + (" (extrapolated)" if each.extrapolated else ""),
     ">clock": lambda each: ms(each.time_budget_ms) if each.time_budget_ms else "none",
     ">confirmed a month": lambda each: count(each.confirmed),
     ">rework attempts": lambda each: count(each.rework_attempts),

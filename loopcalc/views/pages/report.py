@@ -30,7 +30,9 @@ def _prospect(found: Prospect, name: str) -> list[Block]:
                 ("Its ceiling", usd(total.max_monthly_cost_usd), "if every run used every attempt"),
                 ("As recommended", usd(planned.expected), f"a month; 90% range {outlook.span(planned)}"),
             ]
-            return [Heading("Which tasks deserve a loop", 1), Tiles(tiles), *verdicts.overview(found.verdicts)]
+            guessed = any("assumed" in each.sources.values() for each in found.forecasts)
+            caveat = Text("These figures rest on guesses. The ranges do not cover those being wrong." * guessed, "note")
+            return [Heading("Which tasks deserve a loop", 1), Tiles(tiles), caveat, *verdicts.overview(found.verdicts)]
         case "actions":
             return [Heading("What to run", 2), *choices.plan(found.plan)]
         case "gates":
