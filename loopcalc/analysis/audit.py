@@ -114,7 +114,7 @@ def audit(
     The checks see the whole log. With a ``window``, only the runs that started from its first moment
     and before its second are counted.
     """
-    sheet = dict(zip(logged_names(tasks or (), log), map(with_profile, tasks or ()), strict=True))
+    sheet = dict(zip(logged_names(tasks or (), log.tasks), map(with_profile, tasks or ()), strict=True))
     rows = {name: sheet.get(name) for name in log.tasks}
     if not rows:
         return Results(())

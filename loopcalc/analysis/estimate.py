@@ -156,18 +156,23 @@ class Estimate:
         """A clock shorter than one attempt's p95 bounds the wait only by failing ordinary runs."""
         return self.task.time_budget_ms is not None and self.task.time_budget_ms >= tidy(self.table.bounds[0].p95_ms)
 
+    @property
+    def overshoot_ms(self) -> float:
+        """How far a run can go past its clock: by the attempt in flight, unless the clock interrupts it."""
+        if self.task.time_budget_mode == "interrupt":
+            return 0.0
+        return max(bound.p95_ms for bound in self.table.bounds[: self.cap]) + self.table.wait_p95_ms
+
     @cached_property
     def ceiling_ms(self) -> float:
         """The wait if every attempt runs and each call takes its p95, or more where stalls make it so."""
         if self.task.max_attempts is None:
             return math.nan
-        each = [bound.p95_ms for bound in self.table.bounds[: self.cap]]
         ceiling = self._p95s_ms
         if self.table.time_source != "unknown" and self._longest_p95_ms() > ceiling * (1 + TABLE_ERROR):
             ceiling = self._longest_p95_ms()
         if self.clock_counts and self.task.time_budget_ms is not None:
-            overshoot = 0 if self.task.time_budget_mode == "interrupt" else max(each) + self.table.wait_p95_ms
-            ceiling = min(ceiling, self.task.time_budget_ms + overshoot)
+            ceiling = min(ceiling, self.task.time_budget_ms + self.overshoot_ms)
         if self.table.time_source == "measured" and self.wait_p95_ms > ceiling:
             ceiling = self.wait_p95_ms
         return tidy(ceiling)

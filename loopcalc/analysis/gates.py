@@ -182,10 +182,8 @@ def cap_that_fits(estimate: Estimate, *names: str) -> int:
 
 def clock_that_fits(estimate: Estimate) -> float | None:
     """The longest clock that bounds the wait at the tolerated one, if it leaves time for an attempt."""
-    task, each = estimate.task, [bound.p95_ms for bound in estimate.table.bounds[: estimate.cap]]
-    overshoot = 0 if task.time_budget_mode == "interrupt" else max(each) + estimate.table.wait_p95_ms
-    clock = (task.tolerated_latency_ms or 0) - overshoot
-    return tidy(clock) if clock >= each[0] and clock > 0 else None
+    clock = (estimate.task.tolerated_latency_ms or 0) - estimate.overshoot_ms
+    return tidy(clock) if clock >= estimate.table.bounds[0].p95_ms and clock > 0 else None
 
 
 def _flip(estimate: Estimate, gate: Gate) -> str:

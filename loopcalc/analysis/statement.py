@@ -13,7 +13,7 @@ from loopcalc.analysis.forecast import Bill, Total, total_of
 from loopcalc.analysis.month import Held, TaskMonth, task_month
 from loopcalc.analysis.period import Ledger
 from loopcalc.analysis.result import Results, ratio, sum_known, unlisted
-from loopcalc.model.case import Case, name_key
+from loopcalc.model.case import Case, logged_names
 from loopcalc.model.log import Accounting
 
 SMALLEST_ACTION_USD = 0.005
@@ -111,10 +111,7 @@ def _planned_actions(months: Sequence[TaskMonth]) -> Iterator[Action]:
 
 def statement(cases: Sequence[Case], ledger: Ledger, previous: Previous | None, invoice: float | None) -> Statement:
     period, covered, cells = ledger.period, ledger.covered, ledger.cells
-    logged = {name_key(name): name for name in sorted(set(cells["task"]) | set(ledger.log.tasks))}
-    names = [
-        case.task.task if case.task.task in logged.values() else logged.get(name_key(case.task.task)) for case in cases
-    ]
+    names = logged_names([case.task for case in cases], [*cells["task"], *ledger.log.tasks])
     months = tuple(
         task_month(case, name, ledger, len(cases), previous.tasks.get(case.task.task) if previous else None)
         for case, name in zip(cases, names, strict=True)

@@ -153,7 +153,7 @@ def cases(
     pricing = Pricing(prices or (log.prices if log else Prices()))
     labelled = {each.task and name_key(each.task): each for each in labels}
     found = []
-    for task, name in zip(tasks, logged_names(tasks, log), strict=True):
+    for task, name in zip(tasks, logged_names(tasks, log.tasks if log else ()), strict=True):
         case = Case(task, pricing, labels=labelled.get(name_key(task.task), labelled.get(None)))
         if log is not None and name is not None:
             case = case.with_runs(log.attempts(name))
@@ -166,8 +166,8 @@ def cases(
     return found
 
 
-def logged_names(tasks: Sequence[Task], log: Log | None) -> list[str | None]:
-    """What the log calls each task."""
-    exact = set(log.tasks if log else ())
+def logged_names(tasks: Sequence[Task], names: Iterable[str]) -> list[str | None]:
+    """What a log with these names calls each task."""
+    exact = set(names)
     loose = {name_key(name): name for name in sorted(exact)}
     return [task.task if task.task in exact else loose.get(name_key(task.task)) for task in tasks]

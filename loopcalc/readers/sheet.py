@@ -40,11 +40,16 @@ def read_tasks(path: StrPath) -> list[Task]:
     return tasks
 
 
+def _nearest(name: str) -> list[str]:
+    """The column that this header could be a misspelling of, if any."""
+    return get_close_matches(cells.identifier(name), COLUMNS, n=1, cutoff=0.82)
+
+
 def _misspelt(table: Table) -> list[str]:
     """Columns that are nearly one of ours. If that one is there too, the column is the user's own."""
     problems = []
     for name in table.columns:
-        near = get_close_matches(cells.identifier(name), COLUMNS, n=1, cutoff=0.82)
+        near = _nearest(name)
         if near and near[0] not in table.columns:
             problems.append(
                 f"{table.name}, column {name}: there is no such column. Did you mean {near[0]}? "
@@ -107,7 +112,7 @@ def write_tasks(tasks: Iterable[Task], path: StrPath) -> None:
     rows = [{**task.given(), **dict(task.own_columns)} for task in tasks]
     used = dict.fromkeys(name for row in rows for name in row if name != "own_columns")
     own = [name for name in used if name not in COLUMNS]
-    near = {match for name in own for match in get_close_matches(cells.identifier(name), COLUMNS, 1, 0.82)}
+    near = {match for name in own for match in _nearest(name)}
     columns = [name for name in COLUMNS if name in used or name in near] + own
     if Path(path).suffix.lower() != ".csv":
         raise InputError(f"{path}: sheets are saved as CSV. Choose a name that ends in .csv.")
