@@ -11,8 +11,8 @@ import loopcalc
 from benchmarks import inputs
 from benchmarks.inputs import timed
 from benchmarks.logs import write_plain_log
-from loopcalc.analysis.policy import Search
-from loopcalc.api import read_cases
+from loopcalc.api import read_inputs
+from loopcalc.planning.policy import Search
 
 # The least that a user's own script does with a log. It parses no times, prices nothing and checks nothing.
 BY_PANDAS = (
@@ -39,7 +39,7 @@ def engine(seed):
         yield f"a forecast, cap {cap}", ours, theirs, f"simulation of 10^6 runs; p95 within {off:.2%} of 10^7 runs"
     tasks = inputs.tasks(30, 5, seed)
     budget = sum(task.monthly_budget_usd for task in tasks) / 4
-    policies = sum(len(Search(case, 5).policies) for case in read_cases(tasks)) / 30
+    policies = sum(len(Search(*each, 5).policies) for each in read_inputs(tasks)) / 30
     ours = timed(lambda: loopcalc.plan(tasks, budget=budget))
     yield (
         f"plan, 30 tasks x {policies:.0f} policies, shared budget",

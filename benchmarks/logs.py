@@ -84,7 +84,7 @@ def write_langfuse(path: Path, rows: int, tasks: int, seed: int) -> None:
 
 def with_loopcalc(path: str) -> dict[str, list[float]]:
     from loopcalc import read_log
-    from loopcalc.analysis.observe import observe
+    from loopcalc.logs.observe import observe
 
     return {task.task: [getattr(task, name) for name in TOTALS] for task in observe(read_log(path)).tasks}
 

@@ -42,9 +42,9 @@ def under_interact(panel, column):
     import matplotlib.pyplot as plt
     from IPython.display import HTML, display
 
-    from loopcalc.views.canvas import HEIGHT_PX, WIDTH_PX
-    from loopcalc.views.html import markup, stretches
-    from loopcalc.views.widgets import Below
+    from loopcalc.display.canvas import HEIGHT_PX, WIDTH_PX
+    from loopcalc.display.html import markup, stretches
+    from loopcalc.panels.widgets import Below
 
     class Redrawn:
         def show(self, blocks):

@@ -18,7 +18,7 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import loopcalc
-from loopcalc.pilot import Call, pilot
+from loopcalc import Call, pilot
 
 MODEL = "google/flan-t5-base"
 # Assumed, in USD per million tokens. The model runs locally and nobody is billed.

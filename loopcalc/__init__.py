@@ -1,25 +1,14 @@
 """Plan the cost and latency of LLM generate-evaluate-retry loops."""
 
-from loopcalc.api import (
-    audit,
-    backtest,
-    compare,
-    forecast,
-    gates,
-    judge,
-    observe,
-    plan,
-    read_log,
-    sensitivity,
-)
+from loopcalc.api import audit, backtest, compare, forecast, gates, judge, observe, plan, read_log, sensitivity
 from loopcalc.errors import InputError, InputWarning
 from loopcalc.model.exits import Exits
 from loopcalc.model.task import Task
-from loopcalc.pilot import Call, pilot
-from loopcalc.readers.labels import read_labels
-from loopcalc.readers.prices import read_prices
-from loopcalc.readers.sheet import read_tasks, write_tasks
+from loopcalc.piloting.pilot import Call, pilot
 from loopcalc.reporting import report
+from loopcalc.sheets.labels import read_labels
+from loopcalc.sheets.prices import read_prices
+from loopcalc.sheets.tasks import read_tasks, write_tasks
 from loopcalc.workbook import init, lab
 
 __all__ = [

@@ -1,32 +1,35 @@
 """A function for each command. Each takes files, or what the readers made of them."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from os import PathLike
-from typing import Any, overload
+from typing import Any
 
-from loopcalc.analysis import audit as _audit
-from loopcalc.analysis import backtest as _backtest
-from loopcalc.analysis import designs as _designs
-from loopcalc.analysis import forecast as _forecast
-from loopcalc.analysis import gates as _gates
-from loopcalc.analysis import judge as _judge
-from loopcalc.analysis import observe as _observe
-from loopcalc.analysis import plan as _plan
-from loopcalc.analysis import sensitivity as _sensitivity
-from loopcalc.analysis.estimate import Estimate
-from loopcalc.analysis.result import Results
 from loopcalc.errors import InputError
-from loopcalc.model.case import Case, cases
+from loopcalc.logs import audit as _audit
+from loopcalc.logs import backtest as _backtest
+from loopcalc.logs import observe as _observe
+from loopcalc.logs.log import Log
+from loopcalc.model.costs import Pricing
+from loopcalc.model.evidence import Evidence, Inputs
 from loopcalc.model.judge import Labels
-from loopcalc.model.log import Log
 from loopcalc.model.prices import Prices
-from loopcalc.model.task import Basis, Task
-from loopcalc.readers.labels import read_labels
-from loopcalc.readers.prices import as_prices
-from loopcalc.readers.sheet import read_tasks
-from loopcalc.readers.table import StrPath
+from loopcalc.model.task import Basis, Task, logged_names, name_key
+from loopcalc.notes import Kind, Note
+from loopcalc.planning import compare as _compare
+from loopcalc.planning import forecast as _forecast
+from loopcalc.planning import judge as _judge
+from loopcalc.planning import plan as _plan
+from loopcalc.planning import sensitivity as _sensitivity
+from loopcalc.planning.loop import loops
+from loopcalc.planning.verdict import Verdict, screen
+from loopcalc.results import Results
+from loopcalc.sheets.labels import read_labels
+from loopcalc.sheets.prices import as_prices
+from loopcalc.sheets.table import StrPath
+from loopcalc.sheets.tasks import read_tasks
 
-Sheet = StrPath | Iterable[Task]
+Sheet = StrPath | Task | Iterable[Task]
 LogSource = Any
 """A ``Log``, or anything that ``read_log`` takes."""
 LabelSource = StrPath | Sequence[Labels] | None
@@ -44,117 +47,195 @@ def read_log(source: LogSource, *, mapping: StrPath | None = None, prices: Price
         A TOML file that says which column is what, or the name of a format. Known formats need none.
     prices
         Your own prices, or the file that holds them. genai-prices covers the other models.
+
+    Returns
+    -------
+    Log
+        To pass as ``log``, so that it is read only once, or to ``query`` in SQL.
+
+    Examples
+    --------
+    >>> loopcalc.read_log("data/pilot/log.csv")
+    Log(542 rows of 1 task)
     """
     if isinstance(source, Log):
         return source
     # Imported here, so that only a command that reads a log waits for DuckDB.
-    from loopcalc.readers.logs.loading import load
-    from loopcalc.readers.logs.mapping import read_mapping
+    from loopcalc.logs.mapping import read_mapping
+    from loopcalc.logs.reading import load
 
     return load(source, read_mapping(mapping), as_prices(prices) or Prices())
 
 
-def as_tasks(tasks: Task | Sheet) -> list[Task]:
-    return (
-        [tasks] if isinstance(tasks, Task) else read_tasks(tasks) if isinstance(tasks, str | PathLike) else list(tasks)
-    )
+def as_tasks(tasks: Sheet) -> list[Task]:
+    if isinstance(tasks, str | PathLike):
+        return read_tasks(tasks)
+    return [tasks] if isinstance(tasks, Task) else list(tasks)
 
 
 def _labels(labels: LabelSource) -> Sequence[Labels]:
     return read_labels(labels) if isinstance(labels, str | PathLike) else labels or ()
 
 
-def read_cases(
-    tasks: Task | Sheet,
+def read_inputs(
+    tasks: Sheet,
     log: LogSource = None,
     labels: LabelSource = None,
     prices: PriceSource = None,
     basis: Basis | None = None,
-) -> list[Case]:
-    """Each task with what the log and the labels have measured about it."""
-    rows = [task.replace(basis=basis) if basis else task for task in as_tasks(tasks)]
-    prices = as_prices(prices)
-    return cases(rows, None if log is None else read_log(log, prices=prices), _labels(labels), prices)
+) -> Inputs:
+    """Each task with its part of the log and of the labels."""
+    rows, prices = [task.replace(basis=basis) if basis else task for task in as_tasks(tasks)], as_prices(prices)
+    read = None if log is None else read_log(log, prices=prices)
+    labelled = {each.task and name_key(each.task): each for each in _labels(labels)}
+    if len(rows) > 1 and None in labelled:
+        raise InputError("The labels have no task column, and the sheet has several tasks. Add that column.")
+    pricing, inputs = Pricing(prices or (read.prices if read else Prices())), []
+    for task, name in zip(rows, logged_names(rows, read.tasks if read else ()), strict=True):
+        evidence = Evidence(pricing, labels=labelled.get(name_key(task.task), labelled.get(None)))
+        if read and name:
+            evidence = evidence.with_runs(read.attempts(name))
+        lacks = {Kind.NOT_IN_LOG: read and not name, Kind.NOT_IN_LABELS: labelled and not evidence.labels}
+        inputs.append(
+            (task, replace(evidence, notes=(*evidence.notes, *(Note(kind) for kind in lacks if lacks[kind]))))
+        )
+    return inputs
 
 
-@overload
-def gates(
-    tasks: Task,
-    log: LogSource = ...,
-    *,
-    labels: LabelSource = ...,
-    prices: PriceSource = ...,
-    basis: Basis | None = ...,
-) -> _gates.Verdict: ...
-@overload
 def gates(
     tasks: Sheet,
-    log: LogSource = ...,
-    *,
-    labels: LabelSource = ...,
-    prices: PriceSource = ...,
-    basis: Basis | None = ...,
-) -> Results[_gates.Verdict]: ...
-def gates(
-    tasks: Task | Sheet,
     log: LogSource = None,
     *,
     labels: LabelSource = None,
     prices: PriceSource = None,
     basis: Basis | None = None,
-) -> _gates.Verdict | Results[_gates.Verdict]:
-    """Which gate does each task fail? One task gives one verdict, and a sheet one for each."""
-    verdicts = tuple(_gates.screen(case) for case in read_cases(tasks, log, labels, prices, basis))
-    return verdicts[0] if isinstance(tasks, Task) else Results(verdicts)
+) -> Any:
+    """Which gate does each task fail?
+
+    Parameters
+    ----------
+    tasks
+        A task sheet, one ``Task``, or several.
+    log, labels
+        What they measure replaces the sheet's guesses. Files, or what ``read_log`` and ``read_labels`` gave.
+    prices
+        Your own prices, which come before those of genai-prices.
+    basis : {"ceiling", "p95", "expected"}
+        Which bill and wait must fit. By default the ceiling on guesses, and the p95 once measured.
+
+    Returns
+    -------
+    Verdict or Results of Verdict
+        One verdict for one task, and a sequence for a sheet.
+
+    Examples
+    --------
+    >>> loopcalc.gates("data/tasks.csv")[3].gates.cost.flip
+    'fits if at most 1,111 of 3,000 items enter the loop, or at cap 1'
+    """
+    found: tuple[Verdict, ...] = tuple(screen(*each) for each in read_inputs(tasks, log, labels, prices, basis))
+    return found[0] if isinstance(tasks, Task) else Results(found)
 
 
-def _checked_forecast(estimate: Estimate) -> _forecast.Forecast:
-    """Typed error rates that the first attempt contradicts are refused. Measured ones leave correctness unknown."""
-    if estimate.contradiction and estimate.case.labels is None and not estimate.task.admitted_pass_rates:
-        raise InputError(f"{estimate.task.task}: {estimate.contradiction}")
-    return _forecast.forecast(estimate)
+def forecast(tasks: Sheet, log: LogSource = None, *, labels: LabelSource = None, prices: PriceSource = None) -> Any:
+    """What will it cost, and how long will it take?
 
+    Parameters
+    ----------
+    tasks, log, labels, prices
+        As for ``gates``.
 
-@overload
-def forecast(
-    tasks: Task, log: LogSource = ..., *, labels: LabelSource = ..., prices: PriceSource = ...
-) -> _forecast.Forecast: ...
-@overload
-def forecast(
-    tasks: Sheet, log: LogSource = ..., *, labels: LabelSource = ..., prices: PriceSource = ...
-) -> _forecast.Forecasts: ...
-def forecast(
-    tasks: Task | Sheet, log: LogSource = None, *, labels: LabelSource = None, prices: PriceSource = None
-) -> _forecast.Forecast | _forecast.Forecasts:
-    """What will it cost, and how long will it take? A sheet also gives the total."""
-    found = tuple(_checked_forecast(Estimate.of(case)) for case in read_cases(tasks, log, labels, prices))
-    return found[0] if isinstance(tasks, Task) else _forecast.Forecasts(found, _forecast.total_of(found))
+    Returns
+    -------
+    Forecast or Forecasts
+        One forecast for one task. For a sheet, a sequence of them that also has their ``total``.
+
+    Examples
+    --------
+    >>> loopcalc.forecast("data/tasks.csv")[3].monthly_cost_usd.expected
+    62.73
+    """
+    found = []
+    for loop in loops(read_inputs(tasks, log, labels, prices)):
+        # Typed error rates that the first attempt contradicts are refused. Measured ones leave correctness unknown.
+        if loop.outcome.contradiction and loop.evidence.labels is None and not loop.task.admitted_pass_rates:
+            raise InputError(f"{loop.task.task}: {loop.outcome.contradiction}")
+        found.append(_forecast.forecast(loop))
+    return found[0] if isinstance(tasks, Task) else _forecast.Forecasts(tuple(found), _forecast.total_of(found))
 
 
 def observe(log: LogSource) -> _observe.Observation:
-    """What happened in this log?"""
+    """What happened in this log?
+
+    Parameters
+    ----------
+    log
+        A ``Log``, or anything that ``read_log`` takes.
+
+    Returns
+    -------
+    Observation
+        Each task's runs as they were logged, the ``totals`` of all calls, and the ``accounting`` of every row.
+
+    Examples
+    --------
+    >>> loopcalc.observe("data/pilot/log.csv").tasks[0].passes
+    (39, 5, 2, 1)
+    """
     return _observe.observe(read_log(log))
 
 
 def judge(labels: LabelSource) -> Results[_judge.Judgement]:
-    """Can the evaluator be trusted?"""
+    """Can the evaluator be trusted?
+
+    Parameters
+    ----------
+    labels
+        A file with a row per judged answer, or what ``read_labels`` gave.
+
+    Returns
+    -------
+    Results of Judgement
+        Each task's agreement, kappa and error rates, with their 90% intervals.
+
+    Examples
+    --------
+    >>> round(loopcalc.judge("data/pilot/labels.csv")[0].agreement, 3)
+    0.576
+    """
     return Results(tuple(map(_judge.judge, _labels(labels))))
 
 
 def sensitivity(
-    tasks: Task | Sheet,
+    tasks: Sheet,
     log: LogSource = None,
     *,
     labels: LabelSource = None,
     prices: PriceSource = None,
     basis: Basis | None = None,
 ) -> Results[_sensitivity.Sensitivity]:
-    """Which inputs move the bill and the wait, and where does each flip the verdict?"""
-    return Results(tuple(map(_sensitivity.sensitivity, read_cases(tasks, log, labels, prices, basis))))
+    """Which inputs move the bill and the wait, and where does each flip the verdict?
+
+    Parameters
+    ----------
+    tasks, log, labels, prices, basis
+        As for ``gates``.
+
+    Returns
+    -------
+    Results of Sensitivity
+        For each task its ``swings``, the largest first.
+
+    Examples
+    --------
+    >>> loopcalc.sensitivity("data/tasks.csv")[3].swings[0].input
+    'monthly_volume'
+    """
+    return Results(tuple(_sensitivity.sensitivity(*each) for each in read_inputs(tasks, log, labels, prices, basis)))
 
 
 def plan(
-    tasks: Task | Sheet,
+    tasks: Sheet,
     log: LogSource = None,
     *,
     budget: float | None = None,
@@ -163,27 +244,92 @@ def plan(
     basis: Basis | None = None,
     max_attempts: int | None = None,
 ) -> _plan.Plan:
-    """Which exits, and who gets the money? ``max_attempts`` searches caps up to it, not the sheet's."""
-    return _plan.plan(read_cases(tasks, log, labels, prices, basis), budget, max_attempts)
+    """Which exits, and who gets the money?
+
+    Parameters
+    ----------
+    tasks, log, labels, prices, basis
+        As for ``gates``. Each task needs a name of its own.
+    budget
+        USD a month for all tasks together, in place of their own budgets.
+    max_attempts
+        Search caps up to this, and not up to the sheet's.
+
+    Returns
+    -------
+    Plan
+        An entry for each task, with its exits and their ``forecast``. Its ``sheet`` is for ``write_tasks``.
+
+    Examples
+    --------
+    >>> loopcalc.plan("data/tasks.csv", budget=40)[4].max_attempts
+    3
+    """
+    return _plan.plan(read_inputs(tasks, log, labels, prices, basis), budget, max_attempts)
 
 
 def compare(
-    tasks: Task | Sheet,
-    log: LogSource = None,
-    *,
-    labels: LabelSource = None,
-    prices: PriceSource = None,
-    risks: bool = False,
-) -> Results[_designs.Design]:
-    """The sheet's rows side by side as designs or, with ``risks``, each task under each risk profile."""
-    return (_designs.under_each_risk if risks else _designs.compare)(read_cases(tasks, log, labels, prices))
+    tasks: Sheet, log: LogSource = None, *, labels: LabelSource = None, prices: PriceSource = None, risks: bool = False
+) -> Results[_compare.Design]:
+    """Which design confirms the most items, and at what cost?
+
+    Parameters
+    ----------
+    tasks, log, labels, prices
+        As for ``gates``. Each task is a design.
+    risks
+        Compare each task under the three risk profiles instead.
+
+    Returns
+    -------
+    Results of Design
+        Each with its ``forecast``. Without ``risks``, the one that confirms the most comes first.
+
+    Examples
+    --------
+    >>> loopcalc.compare("data/designs.csv", prices="data/prices.csv")[0].task
+    'bounded revision with waiting'
+    """
+    return (_compare.under_each_risk if risks else _compare.compare)(read_inputs(tasks, log, labels, prices))
 
 
-def audit(log: LogSource, tasks: Task | Sheet | None = None) -> Results[_audit.TaskAudit]:
-    """Is the loop misbehaving? Two of the checks need the sheet."""
+def audit(log: LogSource, tasks: Sheet | None = None) -> Results[_audit.TaskAudit]:
+    """Is the loop misbehaving?
+
+    Parameters
+    ----------
+    log, tasks
+        As for ``gates``. Two of the nine checks need the sheet.
+
+    Returns
+    -------
+    Results of TaskAudit
+        For each logged task, its ``findings``: one for each check.
+
+    Examples
+    --------
+    >>> [(each.kind, each.count) for each in loopcalc.audit("data/pilot/log.csv")[0].findings if each.count]
+    [('oscillation', 55)]
+    """
     return _audit.audit(read_log(log), None if tasks is None else as_tasks(tasks))
 
 
 def backtest(log: LogSource) -> _backtest.Backtest:
-    """How well would forecasts from part of this log have predicted the rest?"""
+    """How well would forecasts from part of this log have predicted the rest?
+
+    Parameters
+    ----------
+    log
+        As for ``observe``. It needs verdicts on at least two attempts.
+
+    Returns
+    -------
+    Backtest
+        Each loop's predictions beside what happened, and their mean errors.
+
+    Examples
+    --------
+    >>> round(loopcalc.backtest("data/pilot/log.csv")[0].pass_rate, 2)
+    0.47
+    """
     return _backtest.backtest(read_log(log))

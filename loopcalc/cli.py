@@ -9,12 +9,12 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from loopcalc import api, reporting, words, workbook
+from loopcalc import api, formatting, reporting, workbook
+from loopcalc.display import terminal
+from loopcalc.display.pages import page
 from loopcalc.errors import InputError
 from loopcalc.model.task import Basis
-from loopcalc.readers.sheet import write_tasks
-from loopcalc.views import terminal
-from loopcalc.views.pages import page
+from loopcalc.sheets.tasks import write_tasks
 
 app = typer.Typer(
     help="Plan the cost and latency of LLM generate-evaluate-retry loops.",
@@ -51,7 +51,7 @@ def init(folder: Annotated[Path, Argument(metavar="DIR")], as_json: Json = False
     """Copy out the notebooks and sample data, overwriting nothing."""
     copied, kept = workbook.init(folder)
     left = f" and left {len(kept)} that were there" if kept else ""
-    text = f"Copied {words.some(len(copied), 'file')}{left}. Next: loopcalc lab {folder}"
+    text = f"Copied {formatting.some(len(copied), 'file')}{left}. Next: loopcalc lab {folder}"
     print(json.dumps({"copied": list(map(str, copied)), "kept": list(map(str, kept))}) if as_json else text)
 
 
@@ -133,15 +133,8 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Which exits, and who gets the money?"""
-    found = api.plan(
-        tasks,
-        _log(log, mapping, prices),
-        budget=budget,
-        labels=labels,
-        prices=prices,
-        basis=basis,
-        max_attempts=max_attempts,
-    )
+    read = _log(log, mapping, prices)
+    found = api.plan(tasks, read, budget=budget, labels=labels, prices=prices, basis=basis, max_attempts=max_attempts)
     if save:
         write_tasks(found.sheet, save)
     _answer(found, as_json)

@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from difflib import get_close_matches
 
-MOST_SHOWN = 50
+from pydantic import ValidationError
+
+MAX_SHOWN = 50
 
 
 class InputError(ValueError):
@@ -11,8 +13,8 @@ class InputError(ValueError):
 
     def __init__(self, *problems: str) -> None:
         self.problems = problems
-        more = [f"... and {len(problems) - MOST_SHOWN:,} more"] if len(problems) > MOST_SHOWN else []
-        super().__init__("\n".join([*problems[:MOST_SHOWN], *more]))
+        more = [f"... and {len(problems) - MAX_SHOWN:,} more"] if len(problems) > MAX_SHOWN else []
+        super().__init__("\n".join([*problems[:MAX_SHOWN], *more]))
 
     def _render_traceback_(self) -> list[str]:
         """IPython shows these lines in place of a traceback."""
@@ -26,3 +28,16 @@ class InputWarning(UserWarning):
 def did_you_mean(word: str, known: Collection[str]) -> str:
     """A sentence, with a leading space, naming the nearest known word; empty if none is near."""
     return "".join(f" Did you mean {match}?" for match in get_close_matches(word, known, n=1))
+
+
+def explained(error: ValidationError, known: Collection[str]) -> list[tuple[str, str]]:
+    """Each field that pydantic refused, and why."""
+    problems = []
+    for found in error.errors():
+        name, why = str(found["loc"][0]), f"{found['input']!r} does not fit. {found['msg']}."
+        if found["type"] == "missing":
+            why = "this cell is empty."
+        elif found["type"] == "extra_forbidden":
+            why = f"there is no such column.{did_you_mean(name, known)}"
+        problems.append((name, why))
+    return problems

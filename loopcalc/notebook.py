@@ -8,14 +8,15 @@ from typing import Any
 from IPython.display import display
 
 from loopcalc import api
-from loopcalc.analysis.report import Report
+from loopcalc.display.canvas import WIDTH_PX, Canvas
+from loopcalc.display.html import STYLE, markup, stretches
+from loopcalc.display.pages import page
+from loopcalc.display.pages.report import section
+from loopcalc.display.terminal import as_text
 from loopcalc.errors import InputError, did_you_mean
-from loopcalc.reporting import FILE_PARAMETERS
-from loopcalc.views.canvas import WIDTH_PX, Canvas
-from loopcalc.views.html import STYLE, markup, stretches
-from loopcalc.views.pages import page
-from loopcalc.views.pages.report import section
-from loopcalc.views.terminal import as_text
+from loopcalc.reporting.figures import Report
+from loopcalc.reporting.files import FILE_PARAMETERS
+from loopcalc.results import Result
 
 PARAMETERS = (*FILE_PARAMETERS, "basis", "month", "timezone", "invoice")
 INJECTED = "# Parameters\n"
@@ -68,8 +69,19 @@ def inputs(namespace: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-def show(result: object, name: str = "summary") -> None:
-    """Show any result as tables and pictures. Of a report, the named section."""
+def show(result: Result, name: str = "summary") -> None:
+    """Show a result as tables and pictures, from anywhere in a cell. As a cell's last line it needs no help.
+
+    Parameters
+    ----------
+    result, name
+        Any result and, for a report, the name of a section.
+
+    Examples
+    --------
+    >>> loopcalc.notebook.show(loopcalc.plan("data/tasks.csv")[3])  # doctest: +ELLIPSIS
+    {...nightly summaries...
+    """
     for blocks, picture in stretches(section(result, name) if isinstance(result, Report) else page(result)):
         display({"text/html": STYLE + markup(blocks), "text/plain": as_text(blocks)}, raw=True)
         if picture:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from loopcalc.errors import InputError
-from loopcalc.readers.table import StrPath
+from loopcalc.sheets.table import StrPath
 
 FOLDERS = ("notebooks", "data")
 
@@ -18,7 +18,22 @@ def shipped() -> Path:
 
 
 def init(folder: StrPath) -> tuple[list[Path], list[Path]]:
-    """Copy the workbook out, overwriting nothing. Gives the files copied, and those that were there."""
+    """Copy out the notebooks and sample data, overwriting nothing.
+
+    Parameters
+    ----------
+    folder
+        It is made if need be.
+
+    Returns
+    -------
+    copied, kept : list of Path
+        The files that were copied, and those that were there already.
+
+    Examples
+    --------
+    >>> copied, kept = loopcalc.init("my-loops")
+    """
     copied, kept = [], []
     try:
         for source in sorted(path for name in FOLDERS for path in (shipped() / name).rglob("*")):
@@ -37,7 +52,25 @@ def init(folder: StrPath) -> tuple[list[Path], list[Path]]:
 
 
 def lab(folder: StrPath = ".", *options: str) -> int:
-    """Run JupyterLab on a workbook until it is stopped. A folder without notebooks gets a copy first."""
+    """Run JupyterLab on a workbook until it is stopped.
+
+    Parameters
+    ----------
+    folder
+        One without notebooks gets a copy first.
+    *options
+        Passed on to JupyterLab.
+
+    Returns
+    -------
+    int
+        JupyterLab's exit status.
+
+    Examples
+    --------
+    >>> loopcalc.lab("my-loops", "--version")
+    0
+    """
     if not Path(folder, "notebooks").is_dir():
         init(folder)
     offline = [
@@ -45,7 +78,6 @@ def lab(folder: StrPath = ".", *options: str) -> int:
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
     ]
-    opening = ["--LabApp.default_url=/lab/tree/notebooks/1-gates.ipynb"] * Path(
-        folder, "notebooks/1-gates.ipynb"
-    ).exists()
+    first = "notebooks/1-gates.ipynb"
+    opening = [f"--LabApp.default_url=/lab/tree/{first}"] if Path(folder, first).exists() else []
     return subprocess.call([sys.executable, "-m", "jupyterlab", *offline, *opening, *options], cwd=folder)

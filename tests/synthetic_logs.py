@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from loopcalc import read_log
-from loopcalc.analysis.observe import observe
+from loopcalc.logs.observe import observe
 
 SECRET = "the customer's private prompt"
 START = datetime(2026, 11, 2, 9, tzinfo=UTC)
@@ -272,6 +272,7 @@ def seen(source, **options):
 def assert_same_attempts(log, expected):
     assert log.tasks == expected.tasks
     for task in log.tasks:
-        for field in dataclasses.fields(log.attempts(task)):
-            ours, theirs = (getattr(one.attempts(task), field.name) for one in (log, expected))
-            np.testing.assert_allclose(ours, theirs, rtol=1e-12, err_msg=f"{task}: {field.name}")
+        ours, theirs = (vars(one.attempts(task)) for one in (log, expected))
+        for name in ours:
+            values = (list(each[name].values()) if name == "stages" else each[name] for each in (ours, theirs))
+            np.testing.assert_allclose(*values, rtol=1e-12, err_msg=f"{task}: {name}")

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from loopcalc import Task, read_log
-from loopcalc.analysis.audit import audit
+from loopcalc.logs.audit import audit
 
 KINDS = [
     "over_cap",
@@ -250,5 +250,5 @@ def test_after_pass_in_the_aider_log(shared):
 
 
 def test_importing_the_audit_loads_neither_duckdb_nor_pandas():
-    code = "import sys, loopcalc.analysis.audit; print({'duckdb', 'pandas'} & set(sys.modules))"
+    code = "import sys, loopcalc.logs.audit; print({'duckdb', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

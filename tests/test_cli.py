@@ -10,8 +10,8 @@ from helpers import ROOT, SAMPLE, answer, bare, command, write_csv
 
 import loopcalc
 from loopcalc import reporting
-from loopcalc.views.html import markup
-from loopcalc.views.pages.report import SECTIONS, section
+from loopcalc.display.html import markup
+from loopcalc.display.pages.report import SECTIONS, section
 
 HOSTILE = [
     "<script>alert(1)</script>",
@@ -142,6 +142,7 @@ def test_reports_on_the_real_logs(shared, name):
     found = reporting.contents([bare(task, max_attempts=5, monthly_volume=1000) for task in log.tasks], log)
     assert [entry["runs"] for entry in found.to_dict()["tasks"]] == [each.runs for each in loopcalc.observe(log).tasks]
     page = markup(block for part in SECTIONS for block in section(found, part))
+    assert all(task in page for task in log.tasks)
     assert not re.search(r"\b(nan|None|inf)\b", page)
 
 

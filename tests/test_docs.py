@@ -1,5 +1,7 @@
 """The manual's commands and examples, run page by page in a fresh workbook."""
 
+import doctest
+import inspect
 import re
 import shlex
 import subprocess
@@ -10,6 +12,7 @@ from helpers import ROOT
 from typer.testing import CliRunner
 
 import loopcalc
+from loopcalc import notebook, panels, reporting
 from loopcalc.cli import app
 from loopcalc.model.task import COLUMNS
 
@@ -37,6 +40,27 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             elif program == "loopcalc" and arguments[0] != "lab":
                 result = CliRunner().invoke(app, arguments, catch_exceptions=False)
                 assert (result.exit_code, bool(result.stdout)) == (0, True), arguments
+
+
+PUBLIC = {name: getattr(loopcalc, name) for name in loopcalc.__all__ if not name.startswith("Input")} | {
+    "contents": reporting.contents,
+    "save_tables": reporting.save_tables,
+    "show": notebook.show,
+    "panel": panels.gates,
+    "Budget": panels.Budget,
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_public_function_explains_its_parameters_and_its_example_runs(name, tmp_path, monkeypatch):
+    loopcalc.init(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    text, signature = inspect.getdoc(PUBLIC[name]), inspect.signature(PUBLIC[name])
+    listed = re.findall(r"^\S.*", re.split(r"\n\n(?:Returns|Examples)", text.split("Parameters\n")[1])[0], re.MULTILINE)
+    assert name == "Task" or set(signature.parameters) <= set(re.findall(r"\w+", " ".join(listed)))
+    assert "Returns\n" in text or inspect.isclass(PUBLIC[name]) or signature.return_annotation is None
+    result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {"loopcalc": loopcalc}, name, "", 0))
+    assert result.attempted and not result.failed
 
 
 def test_every_column_is_documented():

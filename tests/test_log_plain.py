@@ -14,7 +14,7 @@ from synthetic_logs import SECRET, assert_same_attempts, loop, plain, seen, writ
 
 from loopcalc import read_log
 from loopcalc.errors import InputError
-from loopcalc.readers.logs import records
+from loopcalc.logs import records
 
 NAN = float("nan")
 ROWS = plain(loop())
@@ -53,14 +53,14 @@ def test_attempts_against_the_loop_that_made_them(clean):
     same(attempts.attempt, [call.attempt for call in answers])
     same(attempts.passed, [call.passed for call in verdicts])
     same(
-        attempts.generation_usd,
+        attempts.stages["generation"].usd,
         [(2.5 * call.input_tokens - 1.25 * call.cache_read_tokens + 10 * call.output_tokens) / 1e6 for call in answers],
     )
     same(
-        attempts.evaluation_ms,
+        attempts.stages["evaluation"].ms,
         [(v.end - a.end).total_seconds() * 1e3 for a, v in zip(answers, verdicts, strict=True)],
     )
-    waits = np.bincount(attempts.run, attempts.generation_ms + attempts.evaluation_ms)
+    waits = np.bincount(attempts.run, attempts.stages.ms)
     same(waits, [(run[-1].end - run[0].start).total_seconds() * 1e3 for run in runs])
     same(attempts.started_s[attempts.attempt == 1], [run[0].start.timestamp() for run in runs])
 
@@ -222,7 +222,7 @@ def test_a_huge_last_line_is_not_dropped(typed):
 
 
 def test_a_line_past_the_limit_is_refused(typed, monkeypatch):
-    monkeypatch.setattr(records, "MOST_LINE_BYTES", 100)
+    monkeypatch.setattr(records, "MAX_LINE_BYTES", 100)
     assert "row 2: the line is over the limit" in problems(typed(f"task;run_id;attempt\n{'a' * 150};1;1\n"))[0]
 
 
@@ -244,20 +244,25 @@ def test_a_retried_call_is_no_attempt_and_parallel_calls_are_not_summed(typed):
         )
     )
     one = log.attempts("a")
-    same([one.turns, one.input_tokens, one.generation_usd, one.evaluation_usd], [[2], [30], [3], [0]])
-    same([one.generation_ms, one.evaluation_ms, one.passed], [[8000], [2000], [1]])
+    same(
+        [one.turns, one.input_tokens, one.stages["generation"].usd, one.stages["evaluation"].usd], [[2], [30], [3], [0]]
+    )
+    same([one.stages["generation"].ms, one.stages["evaluation"].ms, one.passed], [[8000], [2000], [1]])
     assert log.accounting.unpriced == 0
 
 
 def test_a_date_alone_does_not_make_calls_parallel(typed):
     text = "task,run_id,attempt,started_at,latency_ms\na,1,1,2026-11-01,500\na,1,2,2026-11-01,300\n"
-    same(read_log(typed(text)).attempts("a").generation_ms, [500, 300])
+    same(read_log(typed(text)).attempts("a").stages["generation"].ms, [500, 300])
 
 
 def test_what_is_not_logged_is_unknown(typed):
     attempts = read_log(typed("task,run_id,attempt,passed\na,1,1,no\na,1,2,\n")).attempts("a")
-    same([attempts.generation_ms, attempts.generation_usd, attempts.input_tokens], np.full((3, 2), NAN))
-    same([attempts.passed, attempts.evaluation_usd, attempts.turns], [[0, NAN], [0, 0], [1, 1]])
+    same(
+        [attempts.stages["generation"].ms, attempts.stages["generation"].usd, attempts.input_tokens],
+        np.full((3, 2), NAN),
+    )
+    same([attempts.passed, attempts.stages["evaluation"].usd, attempts.turns], [[0, NAN], [0, 0], [1, 1]])
 
 
 def test_a_bare_verdict_beside_a_call_is_not_another_call(typed):
@@ -268,7 +273,7 @@ def test_a_bare_verdict_beside_a_call_is_not_another_call(typed):
 def test_a_run_with_a_gap_is_left_out_but_its_money_counts(typed):
     path = typed("task,run_id,attempt,cost_usd\na,1,2,1\na,2,1,2\na,3,1,4\na,3,3,8\nb,1,2,16\n")
     log, observed = read_log(path), seen(path)
-    same(log.attempts("a").generation_usd, [2])
+    same(log.attempts("a").stages["generation"].usd, [2])
     assert (log.accounting.unfinished, observed.tasks[0].cost_usd, observed.totals.cost_usd) == (4, 15, 31)
 
 
@@ -284,7 +289,7 @@ def test_the_runs_of_an_item_are_joined_in_time_order(typed):
     ).attempts("a")
     same([attempts.run, attempts.attempt], [[0, 0, 0, 1, 2], [1, 2, 3, 1, 1]])
     same(
-        [attempts.generation_ms / 1000, attempts.stop, attempts.input],
+        [attempts.stages["generation"].ms / 1000, attempts.stop, attempts.input],
         [[1, 2, 3, 4, 5], [-1, -1, 0, -1, 3], [0, 0, 0, 0, 1]],
     )
 

@@ -263,13 +263,11 @@ def test_a_loop_under_the_opentelemetry_sdk(tmp_path):
         encoded = MessageToDict(encode_spans(spans), preserving_proto_field_name=snake_case)
         attempts = read_log(write(tmp_path / "spans.json", encoded)).attempts("reply")
         assert list(zip(attempts.attempt, attempts.passed, strict=True)) == verdicts
-        assert attempts.generation_usd == pytest.approx((250 * attempts.attempt + 100) / 1e6)
-        assert attempts.evaluation_usd == pytest.approx((7 * 2.5 + 100) / 1e6)
+        assert attempts.stages["generation"].usd == pytest.approx((250 * attempts.attempt + 100) / 1e6)
+        assert attempts.stages["evaluation"].usd == pytest.approx((7 * 2.5 + 100) / 1e6)
         assert attempts.stop.tolist() == [0 if passed else 2 if number == 3 else -1 for number, passed in verdicts]
         waits = [(one.end_time - one.start_time) / 1e6 for one in spans if one.parent is None]
-        assert np.bincount(attempts.run, attempts.generation_ms + attempts.evaluation_ms) == pytest.approx(
-            waits, abs=0.002
-        )
+        assert np.bincount(attempts.run, attempts.stages.ms) == pytest.approx(waits, abs=0.002)
 
 
 def test_otlp_log_records_judge_by_span_or_by_response(tmp_path):
@@ -326,7 +324,7 @@ def test_a_verdict_of_the_whole_trace_is_that_of_its_last_attempt(tmp_path):
     for source in (copied, scored):
         attempts = read_log(source).attempts("root")
         assert attempts.passed.tolist() == [0, 1]
-        assert (attempts.generation_ms.tolist(), attempts.evaluation_ms.tolist()) == (
+        assert (attempts.stages["generation"].ms.tolist(), attempts.stages["evaluation"].ms.tolist()) == (
             [2000, 2000],
             [1000, 4000],
         )
@@ -391,7 +389,7 @@ def test_a_table_without_attempts_is_numbered_by_time(tmp_path):
     frame = pd.DataFrame({"job": 1, "started_at": [at(2), at(0)], "latency_s": 1, "ok": [True, False]})
     path = mapping(tmp_path, 'task = "x"\n[columns]\nrun_id = "job"\npassed = "ok"')
     attempts = read_log(frame, mapping=path).attempts("x")
-    assert (attempts.passed.tolist(), attempts.generation_ms.tolist()) == ([0, 1], [1000, 2000])
+    assert (attempts.passed.tolist(), attempts.stages["generation"].ms.tolist()) == ([0, 1], [1000, 2000])
 
 
 def test_rarer_shapes(tmp_path):

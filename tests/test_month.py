@@ -7,7 +7,7 @@ from helpers import ROOT, bare, log_of, random_runs
 
 import loopcalc
 from loopcalc import InputError, reporting
-from loopcalc.analysis.drift import drift
+from loopcalc.reporting.drift import drift
 
 PRICES = ROOT / "data" / "prices.csv"
 PLAN = bare(

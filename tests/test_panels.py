@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 import loopcalc
 from benchmarks import browser
 from loopcalc import Task, panels, workbook
+from loopcalc.sheets.tasks import parse
 
 NAMES = ["gates", "forecast", "exits", "judge", "sensitivity", "policy", "rescues", "compare"]
 
@@ -41,7 +42,7 @@ def test_a_slider_flips_the_verdict_and_reset_undoes_it():
 def test_a_repainted_picture_equals_a_fresh_one():
     moved = panels.exits([BASE])
     slide(moved, "stall_rate", 0.5)
-    assert picture(moved) == picture(panels.exits([BASE.replace(stall_rate=0.5)]))
+    assert picture(moved) == picture(panels.exits([BASE.replace(stall_rate=0.5)])) != picture(panels.exits([BASE]))
 
 
 def test_load_change_and_save(tmp_path, monkeypatch):
@@ -99,16 +100,48 @@ def test_measured_inputs_are_greyed():
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("task", [BASE, Task(task="empty")], ids=["full", "empty"])
 def test_every_control_works_at_both_ends(name, task):
-    panel = getattr(panels, name)([task])
+    """Each value is taken and drawn without an error, or is refused with a reason that names a column."""
+    panel, screens = getattr(panels, name)([task]), set()
     for column, control in panel.controls.items():
         for end in (0, -1):
             if control.slider:
+                value = control.stops[end]
                 control.slider.value = range(len(control.stops))[end]
             elif control.entry.options:
-                control.entry.value = control.entry.options[end]
-        assert control.entry.value or not control.slider, column
-        assert shown(panel)
-        panel.cases = list(panel.sheet)
+                control.entry.value = text = control.entry.options[end]
+                value = parse(column, text)
+            else:
+                continue
+            taken = getattr(panel.tasks[0], column)
+            taken = taken[0] if isinstance(taken, tuple) else taken
+            refusal = panel.saver.message.value
+            assert value in (taken, None) or "Check false_pass_rate" in refusal, (column, value, refusal)
+            assert 'class="alert"' not in shown(panel), (column, shown(panel))
+            screens.add(shown(panel))
+        panel.reset_button.click()
+    assert len(screens) > 1 or task is not BASE
+
+
+def test_an_error_in_a_view_is_shown_as_an_alert():
+    """The test above relies on this."""
+
+    def broken(*_):
+        raise loopcalc.InputError("no view")
+
+    panel = panels.gates([BASE])
+    panel.view = broken
+    slide(panel, "max_attempts", 2)
+    assert '<p class="alert">no view' in shown(panel)
+
+
+def test_the_sliders_cannot_save_a_sheet_that_will_not_load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    panel = panels.judge([BASE])
+    slide(panel, "false_pass_rate", 0.3)
+    slide(panel, "false_pass_rate", 0.9)
+    assert "cannot pass 60.0% of the time" in panel.saver.message.value
+    panel.saver.button.click()
+    assert loopcalc.read_tasks("my-tasks.csv") == [BASE.replace(false_pass_rate=0.3)]
 
 
 def test_the_budget_slider_saves_its_plan(tmp_path, monkeypatch):

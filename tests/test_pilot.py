@@ -17,10 +17,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import loopcalc
-from loopcalc import Exits, InputError, InputWarning, Task
-from loopcalc.pilot import Call, pilot
+from loopcalc import Call, Exits, InputError, InputWarning, Task, pilot
 
-MODULE = importlib.import_module("loopcalc.pilot")
+MODULE = importlib.import_module("loopcalc.piloting.pilot")
 THREE = Exits(max_attempts=3)
 both_formats = pytest.mark.parametrize("name", ["log.csv", "log.jsonl"])
 
@@ -302,7 +301,7 @@ def test_another_file_is_left_alone(tmp_path, name, content):
 
 HANGS = """
 import sys
-from loopcalc.pilot import pilot
+from loopcalc import pilot
 
 def evaluate(item, answer):
     if (item, answer) == ("b", "second"):

@@ -12,7 +12,7 @@ from genai_prices.data import providers
 from loopcalc import read_log
 from loopcalc.errors import InputError
 from loopcalc.model.prices import Prices
-from loopcalc.readers.prices import read_prices
+from loopcalc.sheets.prices import read_prices
 
 NOVEMBER = datetime(2026, 11, 30, tzinfo=UTC)
 KINDS = ("input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning")
@@ -80,7 +80,7 @@ def test_off_peak_hours_in_a_log_against_calc_price():
         {"task": "t", "run_id": range(4), "attempt": 1, "model": "deepseek-chat", "started_at": times} | usage
     )
     assert len(set(witness)) == 2
-    assert read_log(frame).attempts("t").generation_usd == pytest.approx(witness)
+    assert read_log(frame).attempts("t").stages["generation"].usd == pytest.approx(witness)
 
 
 @pytest.mark.parametrize(
@@ -185,6 +185,6 @@ def test_a_price_files_problems_come_together(tmp_path):
 
 
 def test_importing_the_model_loads_no_heavy_library():
-    code = "import sys, loopcalc.model.log, loopcalc.readers.prices\n"
+    code = "import sys, loopcalc.logs.log, loopcalc.sheets.prices\n"
     code += "print({'duckdb', 'pandas', 'genai_prices'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,1 +1,1 @@
-"""Tasks, exits, the table of runs, judges and prices: no files and no pictures."""
+"""A task, its stages and exits, and the table of runs that guesses or a log give."""

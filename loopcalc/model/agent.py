@@ -5,9 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from loopcalc.model.attempts import Floats, Ints
 from loopcalc.model.latency import lognormal, normals
-from loopcalc.model.runs import Cells, or_nan, spread
+from loopcalc.model.runs import Cells, Floats, Ints, or_nan, spread
 from loopcalc.model.task import Task
 
 LEVELS = 2**12

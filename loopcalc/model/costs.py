@@ -8,11 +8,11 @@ from datetime import datetime
 import numpy as np
 
 from loopcalc.model import agent
-from loopcalc.model.attempts import Floats
 from loopcalc.model.latency import normals
 from loopcalc.model.prices import Prices
-from loopcalc.model.runs import Cells
+from loopcalc.model.runs import Cells, Floats
 from loopcalc.model.task import Task
+from loopcalc.notes import Kind, Note
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +43,10 @@ class Pricing:
         usd = self.cost(calls.model, calls.input_tokens, calls.output_tokens, cached, calls.batch)
         return np.broadcast_to(usd, calls.input_tokens.shape).cumsum()
 
-    def note(self, model: str) -> str:
-        if math.isnan(float(np.sum(self.cost(model, 1.0, 1.0, 0.0, False)))):
-            return f"{model} has no known price, so its cost is unknown. Add it to a price file."
-        return f"Priced as {self.prices.source(model, self.when)}."
+    def note(self, model: str) -> Note:
+        if self.prices.tariff(model, self.when) is None:
+            return Note(Kind.NO_PRICE, model=model)
+        return Note(Kind.PRICED_AS, source=self.prices.source(model, self.when))
 
 
 def generation_models(task: Task) -> list[str]:
@@ -87,7 +87,8 @@ def turn_weights(task: Task) -> Floats:
     used = agent.turns(task, normals(2**15, 0)) if agent.is_agent(task) else None
     if used is None:
         return np.ones(task.max_turns or 1)
-    return np.asarray(np.bincount(used, minlength=(task.max_turns or 1) + 1)[:0:-1].cumsum()[::-1] / len(used))
+    ended_before = np.bincount(used, minlength=(task.max_turns or 1) + 1).cumsum()[:-1]
+    return np.asarray(1 - ended_before / len(used))
 
 
 def evaluation_usd(task: Task, pricing: Pricing) -> float:
@@ -96,10 +97,10 @@ def evaluation_usd(task: Task, pricing: Pricing) -> float:
     return math.nan if task.evaluation_cost_usd is None else task.evaluation_cost_usd
 
 
-def price_notes(task: Task, cap: int, pricing: Pricing) -> list[str]:
-    stages = [generation_calls(task, attempt) for attempt in range(min(cap, len(generation_models(task))))]
+def price_notes(task: Task, pricing: Pricing) -> list[Note]:
+    stages = [generation_calls(task, attempt) for attempt in range(min(task.cap, len(generation_models(task))))]
     models = dict.fromkeys(calls.model for calls in [*stages, evaluation_calls(task)] if calls)
     notes = [pricing.note(model) for model in models]
     if not any(stages) and (task.context_growth_tokens or task.turn_growth_tokens or task.cached_share or task.batch):
-        notes.append("Token growth, caching and batch rates count only where cost is priced from tokens.")
+        notes.append(Note(Kind.TOKEN_COLUMNS_UNUSED))
     return notes

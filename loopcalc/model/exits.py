@@ -4,13 +4,17 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from loopcalc.errors import InputError
 from loopcalc.model.runs import Attempt, Cells, Runs, first, total
 from loopcalc.model.task import ClockMode, Task
+from loopcalc.notes import Kind, Note
 
+EXITS = ("quality", "no_progress", "cap", "time_budget")
 RISK_CAPS = {"critical": 5, "standard": 3, "low": 2}
 RISK_CLOCK_MS = 30 * 60_000.0
 
@@ -20,6 +24,16 @@ class Exits:
     """When a run ends. After an attempt the order is quality, no_progress, cap, time_budget.
 
     An attempt that ends exactly on the time budget has finished, and no further one starts.
+
+    Parameters
+    ----------
+    max_attempts, time_budget_ms, time_budget_mode, min_score, min_gain
+        As the sheet's columns of those names.
+
+    Examples
+    --------
+    >>> loopcalc.Exits(max_attempts=3, time_budget_ms=5_000).time_budget_mode
+    'interrupt'
     """
 
     max_attempts: int
@@ -30,17 +44,28 @@ class Exits:
 
     def __post_init__(self) -> None:
         if self.max_attempts is None:
-            raise InputError("exits, max_attempts: a loop needs a cap.")
-        Task(task="exits").replace(**vars(self))
+            raise InputError(Note(Kind.NEEDS_CAP))
+        Task(task="exits", **vars(self))
 
-    def passes(self, passed: Cells, score: Cells) -> Cells:
-        """The verdict: by score where there is a score and a ``min_score``, else the evaluator's own."""
-        return passed if self.min_score is None else np.where(np.isnan(score), passed, score >= self.min_score)
 
-    def stalls(self, score: Cells, score_before: Cells) -> Cells:
-        """1 where the score gained less than ``min_gain``. A gain of exactly that is progress."""
-        least = -math.inf if self.min_gain is None else self.min_gain
-        return 1.0 * (np.round(score - score_before, 12) < least)
+class Clock(NamedTuple):
+    ms: float
+    interrupts: bool
+    """If not, it is read only between attempts."""
+
+    @classmethod
+    def of(cls, exits: Exits | Task) -> "Clock | None":
+        return cls(exits.time_budget_ms, exits.time_budget_mode == "interrupt") if exits.time_budget_ms else None
+
+
+def passes(passed: Cells, score: Cells, min_score: float | None) -> Cells:
+    """The verdict: by score where there is a score and a ``min_score``, else the evaluator's own."""
+    return passed if min_score is None else np.where(np.isnan(score), passed, score >= min_score)
+
+
+def stalls(gain: Cells, min_gain: float | None) -> Cells:
+    """1 where the score gained less than ``min_gain``. A gain of exactly that is progress."""
+    return 1.0 * (np.round(gain, 12) < (-math.inf if min_gain is None else min_gain))
 
 
 def with_profile(task: Task) -> Task:
@@ -56,7 +81,7 @@ def with_profile(task: Task) -> Task:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class AttemptOutcome:
     """One attempt under a clock. Each chance is per row, of getting here and ending this way."""
 
     attempt: Attempt
@@ -73,6 +98,10 @@ class Step:
     elapsed_ms: Cells
     cost_usd: Cells
     spent_usd: Cells
+
+    def ended(self, last: bool) -> Cells:
+        """The chance that a run ends in this attempt, which may be the last that the cap allows."""
+        return self.started if last else self.started - self.continued
 
     def share(self, cells: Cells) -> float:
         return total(cells, self.attempt.rows) * self.scale
@@ -98,26 +127,27 @@ class Step:
         return self.mean(self.passed, self.attempt.right_if_passed)
 
 
-def apply_exits(runs: Runs, time_budget_ms: float | None, mode: ClockMode) -> Iterator[Step]:
+def apply_exits(runs: Runs, clock: Clock | None) -> Iterator[AttemptOutcome]:
     """Follow every run through its attempts. The cap is applied by taking that many steps.
 
-    Under ``interrupt`` a run ends on the budget, and each call that had started is billed in full.
+    A clock that interrupts ends the run on the budget, and each stage that had started is billed in full.
     """
     started: Cells = 1.0
     elapsed: Cells = 0.0
     spent: Cells = 0.0
     for attempt in runs.attempts:
         started, elapsed, spent = (first(cells, attempt.rows) for cells in (started, elapsed, spent))
-        generated = elapsed + attempt.generation_ms
-        elapsed = generated + attempt.evaluation_ms
+        opening, *later = attempt.stages.values()
+        begins = list(accumulate((stage.ms for stage in later), initial=elapsed + opening.ms))
+        elapsed, cost = begins.pop(), opening.usd
         interrupted: Cells = 0.0
-        evaluation_usd = attempt.evaluation_usd
-        if time_budget_ms is not None and mode == "interrupt":
-            late = elapsed > time_budget_ms
-            interrupted = started * late
-            evaluation_usd = evaluation_usd * np.logical_not(late & (generated >= time_budget_ms))
-            elapsed = np.minimum(elapsed, time_budget_ms)
-        cost = attempt.generation_usd + evaluation_usd
+        if clock and clock.interrupts:
+            late = elapsed > clock.ms
+            interrupted, elapsed = started * late, np.minimum(elapsed, clock.ms)
+            for stage, begin in zip(later, begins, strict=True):
+                cost = cost + stage.usd * np.logical_not(late & (begin >= clock.ms))
+        else:
+            cost = attempt.stages.usd
         spent = spent + cost
         finished = started - interrupted
         passed = finished * attempt.passes
@@ -126,7 +156,9 @@ def apply_exits(runs: Runs, time_budget_ms: float | None, mode: ClockMode) -> It
         if np.any(attempt.stalls):
             stalled = failed * attempt.stalls
             failed = failed - stalled
-        continued = failed if time_budget_ms is None else failed * (elapsed < time_budget_ms)
-        scale = runs.share / runs.rows
-        yield Step(attempt, scale, started, interrupted, passed, stalled, failed, continued, elapsed, cost, spent)
+        continued = failed * (elapsed < clock.ms) if clock else failed
+        scale = runs.share / runs.attempts[0].rows
+        yield AttemptOutcome(
+            attempt, scale, started, interrupted, passed, stalled, failed, continued, elapsed, cost, spent
+        )
         started = continued

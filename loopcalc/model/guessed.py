@@ -8,15 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from loopcalc.model import agent, costs, pass_rates
-from loopcalc.model.attempts import Floats
 from loopcalc.model.costs import Pricing
 from loopcalc.model.judge import JudgeError
 from loopcalc.model.latency import lognormal, normals, sigma
 from loopcalc.model.pass_rates import Rates
-from loopcalc.model.runs import Attempt, Bound, Cells, Runs, Source, Table, known, or_nan
+from loopcalc.model.runs import Attempt, Cells, Floats, Runs, RunTable, Sources, Stage, Stages, known, or_nan
 from loopcalc.model.task import Task
+from loopcalc.notes import Kind, Note
 
-MOST_CELLS = 2**22
+MAX_CELLS = 2**22
 
 
 def widest(task: Task) -> float:
@@ -25,10 +25,10 @@ def widest(task: Task) -> float:
     return max(sigma(*pair) for pair in [*pairs, (task.turns_p50, task.turns_p95)])
 
 
-def rows_for(task: Task, cap: int) -> int:
+def rows_for(task: Task) -> int:
     """Enough rows to hold p95 within 0.5%: a wide lognormal needs more than a narrow one."""
     rows: int = 2 ** (15 + int(np.searchsorted([0.7, 1.05, 1.4], widest(task))))
-    while rows * cap > MOST_CELLS:
+    while rows * task.cap > MAX_CELLS:
         rows //= 2
     return rows
 
@@ -42,15 +42,17 @@ def scores(task: Task, rows: int) -> Iterator[Floats]:
     return (common + math.sqrt(1 - task.shared_slowness) * z for z in own)
 
 
-def sheet_rates(task: Task, cap: int) -> tuple[Rates | None, Source]:
-    if task.admitted_pass_rates and task.admit_share < 1:
-        return pass_rates.extend(np.array(task.admitted_pass_rates), cap), "assumed"
-    if task.passed_on_attempt and task.never_passed is not None and sum(task.passed_on_attempt) + task.never_passed:
-        rates, runs = pass_rates.from_counts(task.passed_on_attempt, task.never_passed)
-        return pass_rates.extend(rates, cap, runs), "measured"
-    if task.pass_rates:
-        return pass_rates.extend(np.array(task.pass_rates), cap), "assumed"
-    return None, "unknown"
+def pilot_counts(task: Task) -> tuple[Floats, Floats] | None:
+    """Each pass rate and the runs behind it, where the sheet's rates are a pilot's counts."""
+    counts = task.passed_on_attempt or (), task.never_passed or 0
+    return pass_rates.from_counts(*counts) if not task.screened_rates and any([*counts[0], counts[1]]) else None
+
+
+def sheet_rates(task: Task) -> Rates | None:
+    if counted := pilot_counts(task):
+        return pass_rates.extend(task.cap, *counted)
+    guessed = task.screened_rates or task.pass_rates
+    return pass_rates.extend(task.cap, np.array(guessed)) if guessed else None
 
 
 def at_rates(attempt: Attempt, k: int, rates: Rates | None, task: Task, judge: JudgeError) -> Attempt:
@@ -71,19 +73,17 @@ def at_rates(attempt: Attempt, k: int, rates: Rates | None, task: Task, judge: J
     )
 
 
-def rate_notes(rates: Rates | None) -> list[str]:
+def rate_notes(rates: Rates | None) -> list[Note]:
     if rates is None or rates.known == len(rates.rates):
         return []
-    later = rates.rates[rates.known :]
-    shown = ", ".join(f"{rate:.0%}" for rate in later[:4]) + (", ..." if len(later) > 4 else "")
-    return [f"From attempt {rates.known + 1} the pass rates are extrapolated ({shown}): the items left are harder."]
+    return [Note(Kind.EXTRAPOLATED_RATES, attempt=rates.known + 1, rates=rates.rates[rates.known :].tolist())]
 
 
 def _timed_by_turn(task: Task) -> bool:
     return agent.is_agent(task) and (task.turn_p95_ms is not None or task.generation_p95_ms is None)
 
 
-def generation(task: Task, running_usd: Floats, z: Iterator[Floats]) -> tuple[Cells, Cells]:
+def generation(task: Task, running_usd: Floats, z: Iterator[Floats]) -> Stage[Cells]:
     """One generation's time and cost. An agent's both follow from its turns, so they rise together."""
     ms_scores = next(z)
     used = agent.turns(task, next(z) if _timed_by_turn(task) else ms_scores) if agent.is_agent(task) else None
@@ -92,41 +92,37 @@ def generation(task: Task, running_usd: Floats, z: Iterator[Floats]) -> tuple[Ce
     else:
         ms = lognormal(task.generation_p50_ms, task.generation_p95_ms, ms_scores)
     if len(running_usd) == 1:
-        return ms, float(running_usd[0])
-    return ms, math.nan if used is None else running_usd[used - 1]
+        return Stage(ms, float(running_usd[0]))
+    return Stage(ms, math.nan if used is None else running_usd[used - 1])
 
 
-def guessed_table(task: Task, cap: int, judge: JudgeError, pricing: Pricing, rows: int) -> Table:
-    rates, pass_source = sheet_rates(task, cap)
-    z = scores(task, rows)
+def guessed_table(task: Task, judge: JudgeError, pricing: Pricing, rows: int) -> RunTable:
+    rates, counted, z = sheet_rates(task), pilot_counts(task), scores(task, rows)
     waits = task.wait_rate > 0 and task.waiting_state
     wait_ms = lognormal(task.wait_p50_ms, task.wait_p95_ms, next(z)) if waits else 0.0
-    evaluation_usd = costs.evaluation_usd(task, pricing)
+    evaluation_bound = Stage(or_nan(task.evaluation_p95_ms), costs.evaluation_usd(task, pricing))
     p95_ms = agent.longest_ms(task) if _timed_by_turn(task) else or_nan(task.generation_p95_ms)
     attempts, bounds = [], []
-    for k in range(cap):
+    for k in range(task.cap):
         running_usd = costs.generation_usd(task, k, pricing)
-        generation_ms, generation_usd = generation(task, running_usd, z)
-        evaluation_ms = lognormal(task.evaluation_p50_ms, task.evaluation_p95_ms, next(z))
-        attempt = Attempt(rows, generation_ms, evaluation_ms, generation_usd, evaluation_usd, passes=0.0)
-        attempts.append(at_rates(attempt, k, rates, task, judge))
-        bounds.append(Bound(p95_ms, or_nan(task.evaluation_p95_ms), float(running_usd[-1]), evaluation_usd))
+        stages: Stages[Cells] = Stages(
+            generation=generation(task, running_usd, z),
+            evaluation=Stage(lognormal(task.evaluation_p50_ms, task.evaluation_p95_ms, next(z)), evaluation_bound.usd),
+        )
+        attempts.append(at_rates(Attempt(rows, stages), k, rates, task, judge))
+        bounds.append(Stages(generation=Stage(p95_ms, float(running_usd[-1])), evaluation=evaluation_bound))
 
-    parts = [Runs(tuple(attempts), 1 - task.wait_rate)]
+    parts, opening = [Runs(tuple(attempts), 1 - task.wait_rate)], attempts[0].stages
     if waits:
-        held = replace(attempts[0], evaluation_ms=attempts[0].evaluation_ms + wait_ms)
+        held = replace(attempts[0], stages=opening.changed("evaluation", ms=opening["evaluation"].ms + wait_ms))
         parts.append(Runs((held, *attempts[1:]), task.wait_rate))
     elif task.wait_rate:
         parts.append(Runs(tuple(replace(each, passes=0.0, passes_range=None) for each in attempts), task.wait_rate))
-    timed = known(attempts[0].generation_ms) and known(attempts[0].evaluation_ms) and known(wait_ms)
-    priced = all(known(each.generation_usd) for each in attempts) and known(evaluation_usd)
-    return Table(
-        tuple(parts),
-        tuple(bounds),
-        longest=parts[-1],
-        pass_source=pass_source,
-        time_source="assumed" if timed else "unknown",
-        cost_source="assumed" if priced else "unknown",
-        wait_p95_ms=or_nan(task.wait_p95_ms) if waits else 0.0,
-        notes=(*rate_notes(rates), *costs.price_notes(task, cap, pricing)),
+    sources = Sources(
+        pass_rates="measured" if counted else "assumed" if rates else "unknown",
+        times="assumed" if known(opening.ms) and known(wait_ms) else "unknown",
+        costs="assumed" if all(known(each.stages.usd) for each in attempts) else "unknown",
     )
+    notes = (*rate_notes(rates), *costs.price_notes(task, pricing))
+    waiting_p95_ms = or_nan(task.wait_p95_ms) if waits else 0.0
+    return RunTable(tuple(parts), tuple(bounds), parts[-1], sources, notes, waiting_p95_ms, pilot=counted)

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from loopcalc.model.attempts import Floats
+from loopcalc.model.runs import Floats
+from loopcalc.notes import Kind, Note
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,18 +44,13 @@ class JudgeError:
             return cls(right_share=right)
         return cls(_share(bad_passed, bad_failed), _share(good_failed, good_passed), right)
 
-    def contradiction(self, first_rate: float) -> str | None:
+    def contradiction(self, first_rate: float) -> Note | None:
         """Why no mix of good and bad answers gives this pass rate, if that is so."""
         if first_rate < self.false_pass - 1e-12:
-            clash = f"passes {self.false_pass:.1%} even of bad answers"
-        elif first_rate > 1 - self.false_fail + 1e-12:
-            clash = f"fails {self.false_fail:.1%} even of good answers"
-        else:
-            return None
-        return (
-            f"the first attempt cannot pass {first_rate:.1%} of the time if the evaluator {clash}. "
-            "Check false_pass_rate and false_fail_rate."
-        )
+            return Note(Kind.TOO_FEW_PASS, rate=first_rate, error=self.false_pass)
+        if first_rate > 1 - self.false_fail + 1e-12:
+            return Note(Kind.TOO_MANY_PASS, rate=first_rate, error=self.false_fail)
+        return None
 
     def right_if(self, pass_rate: float) -> tuple[float, float]:
         """The chance that a passed answer is good, and that a failed one is."""

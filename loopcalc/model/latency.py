@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from loopcalc.model.attempts import Floats, Ints
+from loopcalc.model.runs import Floats, Ints
 
 Z95 = 1.6448536269514722
 BLOCK = 24

@@ -1,44 +1,89 @@
-"""What becomes of a table's runs under a cap: attempts, exits, cost, wait and right answers."""
+"""What happens in a run under the exits: its attempts, its exit, its cost, its wait and whether it is right."""
 
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from loopcalc.model.attempts import EXITS, Floats
-from loopcalc.model.exits import Step
+from loopcalc.model.exits import EXITS, AttemptOutcome, Clock, apply_exits
 from loopcalc.model.latency import Distribution
-from loopcalc.model.runs import Cells, first, spread
+from loopcalc.model.runs import Cells, Floats, Runs, RunTable, first, spread
+from loopcalc.notes import Note
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """Each part's steps up to the cap. Every figure is a mean per run; NaN is unknown."""
+    """Every figure is a mean per run, worked out when first asked for; NaN is unknown."""
 
-    parts: tuple[tuple[Step, ...], ...]
+    table: RunTable
+    max_attempts: int | None
+    clock: Clock | None
+    delivers_last: bool
+    """Whether a run that never passes delivers its last answer."""
+    parts: tuple[tuple[AttemptOutcome, ...], ...]
+
+    @classmethod
+    def of(cls, table: RunTable, max_attempts: int | None, clock: Clock | None, delivers_last: bool) -> "Outcome":
+        applied = None if table.sources.times == "unknown" else clock
+        parts = (apply_exits(Runs(runs.attempts[: max_attempts or 1], runs.share), applied) for runs in table.parts)
+        return cls(table, max_attempts, clock, delivers_last, tuple(map(tuple, parts)))
 
     def capped(self, cap: int) -> "Outcome":
-        return Outcome(tuple(steps[:cap] for steps in self.parts))
+        return replace(self, max_attempts=cap, parts=tuple(steps[:cap] for steps in self.parts))
 
-    def _steps(self) -> Iterator[tuple[Step, bool]]:
-        """Every step, and whether the cap follows it."""
+    def _steps(self) -> Iterator[tuple[AttemptOutcome, bool]]:
+        """Every attempt of every part, and whether the cap follows it."""
         return ((step, step is steps[-1]) for steps in self.parts for step in steps)
 
-    def sum(self, figure: Callable[[Step], float]) -> float:
+    def sum(self, figure: Callable[[AttemptOutcome], float]) -> float:
         return sum(figure(step) for steps in self.parts for step in steps)
 
-    def by_attempt(self, figure: Callable[[Step], float]) -> list[float]:
+    def by_attempt(self, figure: Callable[[AttemptOutcome], float]) -> list[float]:
         return [sum(figure(steps[k]) for steps in self.parts if k < len(steps)) for k in range(len(self.parts[0]))]
 
+    def shares(self, ending: str) -> list[float]:
+        """For each attempt, the share of runs that ``started`` it, ``passed`` it, and so on."""
+        return self.by_attempt(lambda step: step.shares[ending])
+
+    def per_row(self, cells: Callable[[AttemptOutcome, bool], Cells]) -> Floats:
+        """A figure summed over the attempts of each row of the first part."""
+        steps = self.parts[0]
+        rows = np.zeros(steps[0].attempt.rows)
+        for step in steps:
+            rows[: step.attempt.rows] += np.nan_to_num(cells(step, step is steps[-1]))
+        return rows
+
     @cached_property
-    def mean_attempts(self) -> float:
-        return self.sum(lambda step: step.shares["started"])
+    def cut_off_unknown(self) -> bool:
+        """The p95s show that the clock cuts runs off, and without a distribution nothing shows how many."""
+        if self.clock is None or self.table.sources.times != "unknown":
+            return False
+        return self.clock.ms < self.table.sum_of_p95s_ms(self.max_attempts or 1)
+
+    @cached_property
+    def judged(self) -> bool:
+        """Whether it is known how many runs pass."""
+        rated = self.table.sources.pass_rates != "unknown" and self.max_attempts is not None
+        return rated and not self.cut_off_unknown
+
+    @cached_property
+    def predictable(self) -> bool:
+        """Whether it is known how many attempts runs make."""
+        replayed = self.max_attempts == 1 or self.table.sample is not None
+        return self.judged or (replayed and not self.cut_off_unknown)
+
+    @cached_property
+    def extrapolated(self) -> bool:
+        return self.judged and any(
+            step.mean(step.started - step.interrupted, step.attempt.extrapolated) > 0 for step, _ in self._steps()
+        )
 
     @cached_property
     def pass_rate(self) -> float:
-        return min(self.sum(lambda step: step.shares["passed"]), 1.0)
+        return min(self.sum(lambda step: step.shares["passed"]), 1.0) if self.judged else math.nan
 
     @cached_property
     def exits_by_attempt(self) -> list[dict[str, float]]:
@@ -52,62 +97,59 @@ class Outcome:
                 end["time_budget"] += shares["interrupted"] + (shares["failed"] - shares["continued"]) * (not last)
         return ends
 
-    @cached_property
-    def exits(self) -> dict[str, float]:
-        return {name: sum(end[name] for end in self.exits_by_attempt) for name in EXITS}
+    def exit_share(self, name: str) -> float:
+        return sum(end[name] for end in self.exits_by_attempt)
 
     @cached_property
     def cost_usd(self) -> float:
-        return self.sum(lambda step: step.mean_cost_usd)
+        return self.sum(lambda step: step.mean_cost_usd) if self.predictable else math.nan
+
+    @property
+    def ceiling_usd(self) -> float:
+        """The cost if every run uses every attempt."""
+        return self.table.ceiling_usd(self.max_attempts) * self.table.looped_share if self.max_attempts else math.nan
+
+    @property
+    def contradiction(self) -> Note | None:
+        return self.table.contradiction if self.judged else None
 
     @cached_property
-    def cost_variance(self) -> float:
-        squares = self.sum(lambda step: step.mean(step.started, step.cost_usd * (2 * step.spent_usd - step.cost_usd)))
-        return max(squares - self.cost_usd**2, 0.0)
-
-    @cached_property
-    def right_passed(self) -> float:
-        return self.sum(lambda step: step.right)
-
-    @cached_property
-    def doubtful(self) -> float:
-        return self.sum(lambda step: step.mean(step.passed, step.attempt.doubtful))
-
-    @cached_property
-    def extrapolated(self) -> bool:
-        return self.sum(lambda step: step.mean(step.started - step.interrupted, step.attempt.extrapolated)) > 0
-
-    @cached_property
-    def right_unpassed(self) -> float:
-        """Runs that never pass, but whose last finished answer is right."""
-        right = 0.0
-        for step, last in self._steps():
-            ended = step.stalled + step.failed - (0 if last else step.continued)
-            right += step.mean(ended, step.attempt.right_if_failed)
-        for steps in self.parts:
-            for before, step in pairwise(steps):
+    def correct_rate(self) -> float:
+        """Runs whose delivered answer is right; the lower bound where some passes are doubtful."""
+        if not self.predictable or self.contradiction:
+            return math.nan
+        right = self.sum(lambda step: step.right)
+        if self.delivers_last or not self.judged:
+            for step, last in self._steps():
+                unpassed = step.stalled + step.failed - (0 if last else step.continued)
+                right += step.mean(unpassed, step.attempt.right_if_failed)
+            for before, step in (pair for steps in self.parts for pair in pairwise(steps)):
                 right += step.mean(step.interrupted, first(before.attempt.right_if_failed, step.attempt.rows))
         return right
+
+    @property
+    def wrong_rate(self) -> float:
+        delivered = self.pass_rate if self.judged and not self.delivers_last else 1 - self.shares("interrupted")[0]
+        return delivered - self.correct_rate
 
     @cached_property
     def wait(self) -> Distribution:
         unit = self.parts[0][0].scale or 1.0
         return Distribution(
             [
-                (spread(step.elapsed_ms, step.attempt.rows), ending(step, last) * (step.scale / unit))
+                (spread(step.elapsed_ms, step.attempt.rows), step.ended(last) * (step.scale / unit))
                 for step, last in self._steps()
             ]
         )
 
-    def per_row(self, cells: Callable[[Step, bool], Cells]) -> Floats:
-        """A figure summed over the attempts of each row of the first part."""
-        steps = self.parts[0]
-        rows = np.zeros(steps[0].attempt.rows)
-        for step in steps:
-            rows[: step.attempt.rows] += np.nan_to_num(cells(step, step is steps[-1]))
-        return rows
+    def wait_ms(self, level: float) -> float:
+        return self.wait.quantile(level) if self.predictable and self.table.sources.times != "unknown" else math.nan
 
-
-def ending(step: Step, last: bool) -> Cells:
-    """The chance that a run ends in this attempt."""
-    return step.started if last else step.started - step.continued
+    @cached_property
+    def wait_p95_ms(self) -> float:
+        cap, kept = self.max_attempts or 1, self.table.unclocked_p95_ms
+        if self.clock is None:
+            kept[cap] = self.wait_ms(0.95)
+            return kept[cap]
+        # An interrupting clock only cuts the waits off, so a search sorts each cap's once.
+        return min(kept[cap], self.clock.ms) if cap in kept and self.clock.interrupts else self.wait_ms(0.95)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from loopcalc.model.attempts import Floats
+from loopcalc.model.runs import Floats
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,11 @@ class Rates:
 
 def from_counts(passed: Sequence[int], never: int) -> tuple[Floats, Floats]:
     """A pilot's rates, and how many runs stand behind each, for the attempts that any run reached."""
-    reached = np.cumsum([never, *reversed(passed)], dtype=float)[:0:-1]
+    reached = float(sum(passed) + never) - np.cumsum([0, *passed[:-1]])
     return np.asarray(passed)[reached > 0] / reached[reached > 0], reached[reached > 0]
 
 
-def extend(given: Floats, cap: int, runs: Floats | None = None, model: Difficulty = FITTED) -> Rates:
+def extend(cap: int, given: Floats, runs: Floats | None = None, model: Difficulty = FITTED) -> Rates:
     """Keep the given rates as they are and predict the rest, up to the cap."""
     if len(given) >= cap:
         return Rates(given[:cap], given[:cap], given[:cap], cap)

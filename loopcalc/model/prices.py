@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from loopcalc.model.attempts import Floats
+from loopcalc.model.runs import Floats
+from loopcalc.notes import Kind, Note
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
@@ -97,8 +98,8 @@ class Prices:
     file_name: str = "your prices"
 
     @property
-    def version(self) -> str:
-        return f"{self.file_name}, then {_library()}" if self.own else _library()
+    def version(self) -> Note:
+        return Note(Kind.PRICE_LISTS, own=self.file_name if self.own else None, library=_library())
 
     def cost(
         self,
@@ -128,17 +129,15 @@ class Prices:
             cost = np.where(tokens[0] > tier.above_tokens, charge(tier, *tokens), cost)
         return np.asarray(cost, dtype=np.float64)
 
-    def source(self, model: str, when: datetime | None = None) -> str:
+    def source(self, model: str, when: datetime | None = None) -> Note:
         """The rate that ``cost`` applies and where it comes from, for the user to read."""
         tariff = self.tariff(model, when)
         if tariff is None:
-            return f"{model}: no price in {self.version}"
+            return Note(Kind.NOT_LISTED, model=model, lists=self.version)
         base, *tiers = tariff.rates
-        more = f", more above {tiers[0].above_tokens:,.0f} input tokens" if tiers else ""
-        return (
-            f"{tariff.name}: {_dollars(base.input_mtok)} in, {_dollars(base.output_mtok)} out per million "
-            f"tokens{more} ({self.file_name if tariff.own else _library()}, on {_utc(when):%Y-%m-%d})"
-        )
+        above, source = tiers[0].above_tokens if tiers else None, self.file_name if tariff.own else _library()
+        rates = {"input": base.input_mtok, "output": base.output_mtok}
+        return Note(Kind.RATE, model=tariff.name, **rates, above=above, source=source, day=_utc(when).date())
 
     def models(self) -> list[str]:
         """The user's models, then the text models of well-known providers."""
@@ -162,10 +161,6 @@ def _utc(when: datetime | None) -> datetime:
     if when is None:
         return datetime.combine(datetime.now(UTC), time(12), UTC)
     return when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
-
-
-def _dollars(price: float) -> str:
-    return f"${price:.2f}" if price % 1 and round(price, 2) == price else f"${price:g}"
 
 
 @cache

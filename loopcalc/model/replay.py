@@ -6,30 +6,29 @@ from functools import cached_property
 
 import numpy as np
 
-from loopcalc.model.attempts import EXITS, Attempts, Bools, Floats, Ints
-from loopcalc.model.exits import Exits
-from loopcalc.model.runs import spread
+from loopcalc.model.exits import EXITS, passes, stalls
+from loopcalc.model.logged_runs import LoggedRuns
+from loopcalc.model.runs import Bools, Floats, Ints, spread
 from loopcalc.model.task import Task
 
-FEWEST_FOR_P95 = 20
-FEWEST_AUDITED = 10
+MIN_FOR_P95 = 20
+MIN_CHECKED = 10
 QUALITY, NO_PROGRESS, TIME_BUDGET = map(EXITS.index, ("quality", "no_progress", "time_budget"))
 
 
 @dataclass(frozen=True, eq=False)
 class Replay:
-    logged: Attempts
+    logged: LoggedRuns
     """``passed`` holds the verdicts under the sheet's ``min_score``."""
     stalls: Floats | None
     """1 where a failure fires ``no_progress``; None if the log cannot say."""
 
     @classmethod
-    def of(cls, logged: Attempts, task: Task) -> "Replay":
-        exits = Exits(1, min_score=task.min_score, min_gain=task.min_gain)
+    def of(cls, logged: LoggedRuns, task: Task) -> "Replay":
         # Every stop reason but the clock implies a verdict.
         implied = np.where(np.isin(logged.stop, (-1, TIME_BUDGET)), np.nan, logged.stop == QUALITY)
         verdicts = np.where(np.isnan(logged.passed), implied, logged.passed)
-        passed = spread(exits.passes(verdicts, logged.score), len(logged.run))
+        passed = spread(passes(verdicts, logged.score, task.min_score), len(logged.run))
         if np.isfinite(passed).any():
             # An attempt that another follows has failed, whether or not the log says so.
             passed = np.where(np.isnan(passed) & np.append(logged.attempt[1:] > 1, False), 0, passed)
@@ -38,7 +37,7 @@ class Replay:
         scored = np.isfinite(logged.score).any()
         if scored and task.min_gain is not None:
             before = np.where(logged.attempt > 1, np.roll(logged.score, 1), np.nan)
-            return cls(logged, spread(exits.stalls(logged.score, before), len(before)))
+            return cls(logged, spread(stalls(logged.score - before, task.min_gain), len(before)))
         stopped = logged.stop == NO_PROGRESS
         return cls(logged, stopped * 1.0 if stopped.any() and not scored else None)
 
@@ -69,40 +68,28 @@ class Replay:
     def pool(self, k: int) -> Ints:
         return self.pools[min(k, len(self.pools) - 1)]
 
+    def depths(self, cap: int) -> Ints:
+        """How many attempts each run can make."""
+        ended = (self.logged.passed[self.starts + self.lengths - 1] == 1) | (not self.judged)
+        return np.where(ended, np.minimum(self.lengths, cap), cap)
+
     def measured_rates(self) -> tuple[Floats, Floats]:
         """The pass rate at each attempt among the runs with a verdict there, and how many those are."""
         rates = [self.logged.passed[pool].mean() for pool in self.pools]
         return np.array(rates), np.array([len(pool) for pool in self.pools], dtype=float)
 
-    def growth(self, values: Floats) -> float:
-        """What a further attempt adds, from neighbouring attempts of one run on the same models.
-
-        Comparing all first attempts with all second ones would mistake hard items for a trend.
-        """
-        pairs = (self.logged.attempt[1:] > 1) & self.finished[1:] & (np.diff(self.logged.models) == 0)
-        steps = np.diff(values)[pairs]
-        steps = steps[np.isfinite(steps)]
-        if len(steps) < 2 or steps.mean() <= 2 * steps.std(ddof=1) / math.sqrt(len(steps)):
-            return 0.0
-        return float(steps.mean())
-
     def right_share(self, k: int, verdict: float, otherwise: float) -> float:
-        """The audited share of right answers with this verdict, at this attempt if enough were audited."""
-        pool = self.pool(k)
-        for answers in (
-            self.logged.correct[pool][self.logged.passed[pool] == verdict],
-            self._audited[verdict],
-        ):
-            if np.isfinite(answers).sum() >= FEWEST_AUDITED:
+        """Of the checked answers with this verdict, the share that is right: at this attempt, if there are enough."""
+        pool, everywhere = self.pool(k), self._checked[verdict]
+        for answers in (self.logged.correct[pool][self.logged.passed[pool] == verdict], everywhere):
+            if np.isfinite(answers).sum() >= MIN_CHECKED:
                 return float(np.nanmean(answers))
-        few = self._audited[verdict]
-        return float(few.mean()) if math.isnan(otherwise) and len(few) else otherwise
+        return float(everywhere.mean()) if math.isnan(otherwise) and len(everywhere) else otherwise
 
     @cached_property
-    def _audited(self) -> dict[float, Floats]:
-        audited = np.isfinite(self.logged.correct)
-        verdicts = np.nan_to_num(self.logged.passed)
-        return {verdict: self.logged.correct[audited & (verdicts == verdict)] for verdict in (0.0, 1.0)}
+    def _checked(self) -> dict[float, Floats]:
+        checked, verdicts = np.isfinite(self.logged.correct), np.nan_to_num(self.logged.passed)
+        return {verdict: self.logged.correct[checked & (verdicts == verdict)] for verdict in (0.0, 1.0)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +105,17 @@ class Measure:
 
     @cached_property
     def _growth(self) -> float:
-        return self.replay.growth(self.values)
+        """What a further attempt adds, from neighbouring attempts of one run on the same models.
+
+        Comparing all first attempts with all second ones would mistake hard items for a trend.
+        """
+        logged = self.replay.logged
+        steps = np.diff(self.values)[
+            (logged.attempt[1:] > 1) & self.replay.finished[1:] & (np.diff(logged.models) == 0)
+        ]
+        steps = steps[np.isfinite(steps)]
+        beyond_noise = len(steps) > 1 and steps.mean() > 2 * steps.std(ddof=1) / math.sqrt(len(steps))
+        return float(steps.mean()) if beyond_noise else 0.0
 
     def like(self, k: int) -> Floats:
         """The finished values of attempt k; past the log's last attempt, that one's, grown by the trend."""
@@ -144,7 +141,7 @@ class Measure:
     def p95(self, k: int) -> float:
         like = self.like(k)
         own = float(np.quantile(like, 0.95))
-        return own if len(like) >= FEWEST_FOR_P95 else max(own, self._pooled_p95)
+        return own if len(like) >= MIN_FOR_P95 else max(own, self._pooled_p95)
 
     @cached_property
     def _pooled_p95(self) -> float:

@@ -1,21 +1,49 @@
-"""The table of runs: a row per run and, for each attempt, its time, its cost and its chance to pass."""
+"""The table of runs: a row per run and, for each attempt, its stages and its chance to pass."""
 
 import math
+import operator
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Literal
+from functools import cached_property, reduce
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from loopcalc.model.attempts import Floats, Ints
+from loopcalc.notes import Note
 
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
 Cells = Floats | float
 """A value for each row, or one for all of them. NaN is unknown."""
+Value = TypeVar("Value", float, Floats, Cells)
+Source = Literal["assumed", "measured", "unknown"]
 
+STAGES = ("generation", "evaluation")
 SMALL_ROWS = 2**12
 """A table that is enough for a picture, or to screen policies: its p95 is within about 1%."""
 
-Source = Literal["assumed", "measured", "unknown"]
+
+class Stage(NamedTuple, Generic[Value]):
+    """A part of an attempt, such as its generation: how long it takes and what it costs."""
+
+    ms: Value
+    usd: Value
+
+
+class Stages(dict[str, Stage[Value]]):
+    """An attempt's stages by name, in the order in which they run."""
+
+    @property
+    def ms(self) -> Value:
+        return reduce(operator.add, (stage.ms for stage in self.values()))
+
+    @property
+    def usd(self) -> Value:
+        return reduce(operator.add, (stage.usd for stage in self.values()))
+
+    def changed(self, name: str, **changes: Any) -> "Stages[Value]":
+        return Stages(self | {name: self[name]._replace(**changes)})
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +51,8 @@ class Attempt:
     """One attempt of the first ``rows`` runs; the other runs have passed before it."""
 
     rows: int
-    generation_ms: Cells
-    evaluation_ms: Cells
-    generation_usd: Cells
-    evaluation_usd: Cells
-    passes: Cells
+    stages: Stages[Cells]
+    passes: Cells = 0.0
     stalls: Cells = 0.0
     """The chance that a failure here fires ``no_progress``."""
     right_if_passed: Cells = math.nan
@@ -46,24 +71,6 @@ class Runs:
     attempts: tuple[Attempt, ...]
     share: float = 1.0
 
-    @property
-    def rows(self) -> int:
-        return self.attempts[0].rows
-
-
-@dataclass(frozen=True)
-class Bound:
-    """What the gates count for one attempt: each call at its p95, each turn used."""
-
-    generation_ms: float
-    evaluation_ms: float
-    generation_usd: float
-    evaluation_usd: float
-
-    @property
-    def p95_ms(self) -> float:
-        return self.generation_ms + self.evaluation_ms
-
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -72,7 +79,7 @@ class Sample:
     inputs: Ints
     months: Ints
     coverage: float = 1.0
-    """The share of the log's inputs that is here; below 1 only under sliders."""
+    """The share of the log's inputs that is here; below 1 only for sliders and searches."""
 
     @cached_property
     def clusters(self) -> Ints:
@@ -81,25 +88,59 @@ class Sample:
         return numbers if len(inputs) > 1 else np.arange(len(numbers))
 
 
+class Sources(NamedTuple):
+    pass_rates: Source
+    times: Source
+    costs: Source
+
+
 @dataclass(frozen=True, eq=False)
-class Table:
+class RunTable:
     """A task's runs up to a cap. The table for a lower cap is its first attempts."""
 
     parts: tuple[Runs, ...]
-    bounds: tuple[Bound, ...]
+    bounds: tuple[Stages[float], ...]
+    """What a ceiling counts for each attempt: every call at its p95, and every turn used."""
     longest: Runs
     """Runs that use every attempt."""
-    pass_source: Source
-    time_source: Source
-    cost_source: Source
-    wait_p95_ms: float = 0.0
+    sources: Sources
+    notes: tuple[Note, ...]
+    waiting_p95_ms: float = 0.0
+    """Of the time that an item waits for evidence or a review."""
     sample: Sample | None = None
+    pilot: tuple[Floats, Floats] | None = None
+    """Where the pass rates are a pilot's counts on the sheet: each rate, and the runs behind it."""
     unpriced: bool = False
     """The sheet's cost may stand in for a model with no price in a forecast, but cannot pass a gate."""
-    notes: tuple[str, ...] = ()
-    longest_p95_ms: dict[int, float] = field(default_factory=dict)
-    unclocked_p95_ms: dict[int, float] = field(default_factory=dict)
+    contradiction: Note | None = None
+    """Why the judge's error rates cannot give the first attempt's pass rate."""
+    looped_share: float = 1.0
+    """The share of items that a response cache does not answer."""
+    spared_usd: tuple[float, ...] = ()
+    """For each cap, what a pre-check takes off the ceiling."""
+    longest_p95_ms: dict[int, float] = field(default_factory=dict, init=False)
+    unclocked_p95_ms: dict[int, float] = field(default_factory=dict, init=False)
     """Both by cap, kept because every clock that a plan tries asks again."""
+
+    @property
+    def measured_runs(self) -> float | None:
+        if self.sample is not None:
+            return len(self.sample.inputs) / self.sample.coverage
+        return None if self.pilot is None else float(self.pilot[1][0])
+
+    def ceiling_usd(self, cap: int) -> float:
+        """The cost of a run that uses every attempt."""
+        return sum(bound.usd for bound in self.bounds[:cap]) - (self.spared_usd[cap - 1] if self.spared_usd else 0)
+
+    def sum_of_p95s_ms(self, cap: int) -> float:
+        return sum(bound.ms for bound in self.bounds[:cap]) + self.waiting_p95_ms
+
+    def p95_of_longest_ms(self, cap: int) -> float:
+        if cap not in self.longest_p95_ms:
+            rows = self.longest.attempts[0].rows
+            waits, rank = sum(each.stages.ms for each in self.longest.attempts[:cap]), int(0.95 * rows)
+            self.longest_p95_ms[cap] = float(np.partition(spread(waits, rows), rank)[rank])
+        return self.longest_p95_ms[cap]
 
 
 def first(cells: Cells, rows: int) -> Cells:
@@ -119,7 +160,6 @@ def known(cells: Cells) -> bool:
 
 
 def optional(value: float) -> float | None:
-    """NaN is how arithmetic says unknown; None is how results do."""
     return None if math.isnan(value) else float(value)
 
 

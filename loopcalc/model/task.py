@@ -1,20 +1,26 @@
 """A task: one row of the sheet. Its fields are the sheet's columns, and None is unknown."""
 
 import math
+import unicodedata
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from loopcalc.errors import InputError, did_you_mean
+from loopcalc.errors import InputError, explained
+from loopcalc.formatting import unescape_formula
+from loopcalc.model.judge import JudgeError
+from loopcalc.model.runs import or_nan
+from loopcalc.notes import Kind, Note
 
 Basis = Literal["ceiling", "p95", "expected"]
 ClockMode = Literal["interrupt", "between_attempts"]
 Risk = Literal["critical", "standard", "low"]
 
-MOST_ATTEMPTS = 100
+MAX_ATTEMPTS = 100
 LARGEST = 1e12
 LIMITS = {
-    "max_attempts": MOST_ATTEMPTS,
+    "max_attempts": MAX_ATTEMPTS,
     "max_turns": 1_000,
     "max_runs": 1_000,
     "turns_p50": 1_000,
@@ -34,7 +40,19 @@ def _column(kind: str, default: object = None) -> Any:
 
 
 class Task(BaseModel):
-    """A candidate for a loop. ``docs/columns.md`` explains each field."""
+    """A candidate for a loop. Values that do not fit, alone or together, raise ``InputError``.
+
+    Parameters
+    ----------
+    **columns
+        The sheet's columns, which ``docs/columns.md`` explains. Only ``task``, the name, is required.
+
+    Examples
+    --------
+    >>> task = loopcalc.Task(task="headlines", max_attempts=3, pass_rates=(0.6, 0.4))
+    >>> task.replace(max_attempts=2)
+    Task(task='headlines', pass_rates=(0.6, 0.4), max_attempts=2)
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -114,20 +132,34 @@ class Task(BaseModel):
     own_columns: tuple[tuple[str, str], ...] = ()
     """The user's own columns, carried along untouched."""
 
-    @field_validator("*")
-    @classmethod
-    def _check(cls, value: Any, info: ValidationInfo) -> Any:
-        name = str(info.field_name)
-        if value is None or name not in COLUMNS or COLUMNS[name] in ("text", "flag", "choice"):
-            return value
-        numbers = value if isinstance(value, tuple) else (value,)
-        if not 1 <= len(numbers) <= MOST_ATTEMPTS:
-            raise ValueError(f"the list needs 1 to {MOST_ATTEMPTS} values.")
-        for number in numbers:
-            _check_number(name, number)
-        if (lower := info.data.get(AT_LEAST.get(name, ""))) is not None and value < lower:
-            raise ValueError(f"{value:g} is below {AT_LEAST[name]} ({lower:g}). Are the columns swapped?")
-        return value
+    def __init__(self, /, **columns: Any) -> None:
+        given = {name: value for name, value in columns.items() if value is not None}
+        try:
+            super().__init__(**given)
+        except ValidationError as error:
+            faults = explained(error, COLUMNS)
+            # So that every fault is named at once, the other values are checked without these.
+            rest = {name: value for name, value in given.items() if name not in dict(faults)}
+            super().__init__(**{"task": "?"} | rest)
+            faults = sorted(faults + _faults(self), key=lambda fault: [*COLUMNS, fault[0]].index(fault[0]))
+        else:
+            faults = _faults(self) or _conflicts(self)
+        if faults:
+            raise TaskError(columns.get("task"), faults)
+
+    @property
+    def cap(self) -> int:
+        """The attempts that its table of runs holds."""
+        return self.max_attempts or 1
+
+    @property
+    def judge_error(self) -> JudgeError:
+        return JudgeError(or_nan(self.false_pass_rate), or_nan(self.false_fail_rate))
+
+    @property
+    def screened_rates(self) -> tuple[float, ...] | None:
+        """The admitted items' own pass rates, where only the likely failures enter the loop."""
+        return self.admitted_pass_rates if self.admit_share < 1 else None
 
     def given(self) -> dict[str, Any]:
         """The fields that were filled in, in the sheet's order."""
@@ -136,10 +168,11 @@ class Task(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed; None empties one."""
-        try:
-            return type(self)(**{name: value for name, value in (self.given() | changes).items() if value is not None})
-        except ValidationError as error:
-            raise InputError(*(f"{self.task}, {name}: {why}" for name, why in explained(error))) from None
+        return type(self)(**self.given() | changes)
+
+    def what_if(self, **changes: Any) -> Self:
+        """As ``replace``, but unchecked: for the many variants that a search tries and never saves."""
+        return self.model_copy(update=changes)
 
     def __repr__(self) -> str:
         return f"Task({', '.join(f'{name}={value!r}' for name, value in self.given().items())})"
@@ -153,35 +186,73 @@ COLUMNS: dict[str, str] = {
 """Each column of the sheet, and the kind of value that it holds."""
 
 
-def _check_number(name: str, number: float) -> None:
+class TaskError(InputError):
+    """``faults`` has each column that is wrong, and why."""
+
+    def __init__(self, task: object, faults: list[tuple[str, str]]) -> None:
+        self.faults = faults
+        super().__init__(*(f"{task or 'Task'}, {column}: {why}" for column, why in faults))
+
+
+def _faults(task: Task) -> list[tuple[str, str]]:
+    """Values that are out of range, or out of order."""
+    given, faults = task.given(), {}
+    for name, value in given.items():
+        if COLUMNS.get(name, "text") in ("text", "flag", "choice"):
+            continue
+        numbers = value if isinstance(value, tuple) else (value,)
+        if not 1 <= len(numbers) <= MAX_ATTEMPTS:
+            faults[name] = Note(Kind.LIST_LENGTH, most=MAX_ATTEMPTS)
+        elif fault := next(filter(None, (_out_of_range(name, number) for number in numbers)), None):
+            faults[name] = fault
+        elif (lower := AT_LEAST.get(name)) in given and lower not in faults and value < given[lower]:
+            faults[name] = Note(Kind.OUT_OF_ORDER, number=value, column=lower, least=given[lower])
+    return list(faults.items())
+
+
+def _out_of_range(name: str, number: float) -> Note | None:
     kind, most = COLUMNS[name], LIMITS.get(name, LARGEST)
     if not math.isfinite(number):
-        raise ValueError(f"{number} is not a number.")
+        return Note(Kind.NOT_A_NUMBER, number=str(number))
     if kind.startswith("share") and not 0 <= number <= 1:
-        fix = f" Write {number / 100:g} or {number:g}%." if 1 < number <= 100 else ""
-        raise ValueError(f"{number:g} is outside 0 to 1.{fix}")
+        return Note(Kind.NOT_A_SHARE, number=number, share=number / 100, percent=1 < number <= 100)
     if name in LIMITS and number < 1:
-        raise ValueError(f"{number:g} is below 1.")
+        return Note(Kind.BELOW_ONE, number=number)
     if name in POSITIVE and number <= 0:
-        raise ValueError(f"{number:g} is not above 0. Leave the cell empty for none.")
+        return Note(Kind.NOT_POSITIVE, number=number)
     if kind != "number" and number < 0:
-        raise ValueError(f"{number:g} is negative.")
-    if abs(number) > most:
-        raise ValueError(f"{number:g} is past the limit of {most:,.0f}.")
+        return Note(Kind.NEGATIVE, number=number)
+    return Note(Kind.PAST_LIMIT, number=number, most=most) if abs(number) > most else None
 
 
-def explained(error: ValidationError) -> list[tuple[str, str]]:
-    """Each refused field, and why."""
-    problems = []
-    for found in error.errors():
-        name = str(found["loc"][0])
-        if found["type"] == "value_error":
-            why = str(found["ctx"]["error"])
-        elif found["type"] == "missing":
-            why = "this cell is empty."
-        elif found["type"] == "extra_forbidden":
-            why = f"there is no such column.{did_you_mean(name, COLUMNS)}"
-        else:
-            why = f"{found['input']!r} does not fit. {found['msg']}."
-        problems.append((name, why))
-    return problems
+def _conflicts(task: Task) -> list[tuple[str, str]]:
+    """Values that cannot hold together, or that a saved sheet could not hold."""
+    faults = {
+        "task": not task.task.strip() and Note(Kind.NO_NAME),
+        "never_passed": task.passed_on_attempt and task.never_passed is None and Note(Kind.NEEDS_NEVER_PASSED),
+        "passed_on_attempt": task.never_passed is not None and not task.passed_on_attempt and Note(Kind.NEEDS_PASSES),
+        "pass_rates": task.pass_rates and task.judge_error.contradiction(task.pass_rates[0]),
+        "own_columns": any(name in COLUMNS for name, _ in task.own_columns) and Note(Kind.NOT_OWN_COLUMN),
+    }
+    return [(column, why) for column, why in faults.items() if why]
+
+
+def name_key(name: str) -> str:
+    """Task names match across files whatever their case, width and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", unescape_formula(name)).casefold().split())
+
+
+def check_names(tasks: Iterable[Task]) -> None:
+    """Refuse tasks that one sheet could not hold together."""
+    seen: set[str] = set()
+    for task in tasks:
+        if name_key(task.task) in seen:
+            raise TaskError(task.task, [("task", Note(Kind.NAME_TWICE))])
+        seen.add(name_key(task.task))
+
+
+def logged_names(tasks: Sequence[Task], names: Iterable[str]) -> list[str | None]:
+    """What a log with these names calls each task."""
+    exact = set(names)
+    loose = {name_key(name): name for name in sorted(exact)}
+    return [task.task if task.task in exact else loose.get(name_key(task.task)) for task in tasks]

@@ -1,1 +1,0 @@
-"""One question a module, each answered by one typed result."""

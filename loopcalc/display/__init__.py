@@ -1,0 +1,1 @@
+"""A result as text, tables and pictures, for the terminal and for HTML."""

@@ -1,0 +1,161 @@
+"""Which exits, which way out, which design, and who gets the money?"""
+
+import json
+from collections.abc import Sequence
+
+from loopcalc.display import plots, sentences
+from loopcalc.display.blocks import Block, Bullets, Columns, Grid, Heading, Mark, Picture, Text, grid
+from loopcalc.display.pages.outlook import chance, span
+from loopcalc.display.pages.verdicts import STATUS
+from loopcalc.formatting import count, listed, ms, number, percent, typed, usd
+from loopcalc.planning.compare import Design
+from loopcalc.planning.plan import Plan, TaskPlan
+from loopcalc.planning.shared_budget import Funding, Portfolio
+from loopcalc.planning.ways_out import Rescue
+
+MAX_PICTURED = 12
+MAX_DROPS = 5
+
+
+def _gates_then(each: Rescue) -> Mark:
+    if each.failed_gates:
+        return Mark("fail", f"fails {listed(each.failed_gates)}")
+    return Mark("pass", "passes") if each.passes else Mark("unknown", "incomplete")
+
+
+def _how(each: Rescue) -> str:
+    settings = [f"{name} = {typed(value)}." for name, value in each.settings.items()]
+    return " ".join([*settings, each.note or ""])
+
+
+RESCUES: Columns[Rescue] = {
+    "way out": lambda each: each.rescue,
+    "gates then": _gates_then,
+    ">gate's bill": lambda each: usd(each.monthly_cost_usd),
+    ">gate's wait": lambda each: ms(each.latency_ms),
+    ">expected saving": lambda each: usd(each.saves_usd),
+    ">results lost a month": lambda each: count(each.results_lost),
+    "set in the sheet": _how,
+}
+FUNDED: Columns[Funding] = {
+    "task": lambda each: each.task,
+    "exits": lambda each: sentences.exits(each.policy.settings),
+    ">admitted": lambda each: percent(each.admit_share),
+    ">results a month": lambda each: count(each.results),
+    ">bill that must fit": lambda each: usd(each.bill_usd),
+}
+PLANS: Columns[TaskPlan] = {
+    "task": lambda each: each.task,
+    ">cap": lambda each: count(each.max_attempts) if each.chosen else "",
+    ">clock": lambda each: ms(each.time_budget_ms) if each.time_budget_ms else "none" if each.chosen else "",
+    ">admitted": lambda each: percent(each.admit_share),
+    ">passed a month": lambda each: count(each.passed_per_month),
+    ">a correct result": lambda each: "" if each.admit_share == 0 else usd(each.cost_per_correct_usd),
+    ">expected bill": lambda each: usd(each.monthly_cost_usd.expected),
+    ">today": lambda each: usd(each.today_monthly_cost_usd),
+    ">bill that must fit": lambda each: f"{usd(each.bill_on_basis_usd)} {each.basis}" if each.chosen else "",
+}
+WORK: Columns[Design] = {
+    ">cap": lambda each: count(each.max_attempts) + (" (extrapolated)" if each.extrapolated else ""),
+    ">clock": lambda each: ms(each.time_budget_ms) if each.time_budget_ms else "none",
+    ">confirmed a month": lambda each: count(each.confirmed),
+    ">rework attempts": lambda each: count(each.rework_attempts),
+    ">items that wait": lambda each: count(each.waiting),
+    ">their mean wait": lambda each: ms(each.mean_wait_ms) if each.waiting else "",
+    ">to people": lambda each: count(each.to_people),
+    ">p95 time to end": lambda each: ms(each.latency_p95_ms),
+}
+MONEY: Columns[Design] = {
+    "gates": lambda each: Mark(STATUS[each.verdict], each.verdict),
+    ">bill": lambda each: usd(each.monthly_cost_usd),
+    ">people": lambda each: usd(each.people_cost_usd),
+    ">a confirmed item": lambda each: usd(each.cost_per_confirmed_usd),
+    ">ceiling": lambda each: usd(each.max_monthly_cost_usd),
+    ">if runs reset the allowance": lambda each: usd(each.reset_ceiling_usd) if each.reset_ceiling_usd else "",
+}
+
+
+def _settings(each: TaskPlan) -> str:
+    """The exits as keyword arguments, to paste into a loop."""
+    values = {
+        "max_attempts": each.max_attempts,
+        "time_budget_ms": each.time_budget_ms,
+        "time_budget_mode": each.time_budget_mode if each.time_budget_ms else None,
+        "min_score": each.min_score,
+        "min_gain": each.min_gain,
+        "evaluate": None if each.evaluate == "inline" else each.evaluate,
+        "admit_share": None if each.admit_share == 1 else each.admit_share,
+    }
+    given = {name: json.dumps(value).removesuffix(".0") for name, value in values.items() if value is not None}
+    return ", ".join(f"{name}={value}" for name, value in given.items())
+
+
+def advice(each: TaskPlan) -> list[Block]:
+    return [Text(each.reason), Text(_settings(each) if each.chosen else "", "code"), Bullets(each.cautions, "note")]
+
+
+def frontier(each: TaskPlan) -> list[Block]:
+    today, chosen = each.today, each.chosen
+    if not today or not chosen:
+        return []
+    by_cost = (
+        f"Recommended: {percent(chosen.quality)} {each.quality} for {usd(chosen.cost_per_run_usd)} a run; "
+        f"today {percent(today.quality)} for {usd(today.cost_per_run_usd)}"
+    )
+    by_wait = f"The p95 wait is then {ms(chosen.latency_p95_ms)}; today {ms(today.latency_p95_ms)}"
+    figures = {"cost_per_run_usd": by_cost} | ({} if chosen.latency_p95_ms is None else {"latency_p95_ms": by_wait})
+    return [Picture(takeaway, plots.frontier, (each, figure)) for figure, takeaway in figures.items()]
+
+
+def budget(shared: Portfolio) -> list[Block]:
+    more = "More money buys nothing."
+    if step := shared.next_dollar:
+        once = f", once {usd(step.needs_usd)} is added" if step.needs_usd else ""
+        more = f"The next dollar buys {number(step.results)} results on {step.task}{once}."
+    cut = f"is below the smallest budget that works, {usd(shared.smallest_budget_usd)}"
+    if shared.dropped_by_cut is not None:
+        drops = [f"{count(each.results_lost)} results of {each.task} ({each.change})" for each in shared.dropped_by_cut]
+        cut = f"drops {listed(drops, MAX_DROPS) or 'nothing'}"
+    takeaway = f"{usd(shared.spent_usd)} of the {usd(shared.budget_usd)} budget buys {count(shared.results)} results"
+    return [
+        Picture(f"{takeaway} a month", plots.budget, shared),
+        Bullets([more, f"A 20% cut, to {usd(shared.cut_budget_usd)}, {cut}."]),
+        Text("Results are correct ones where the judge's error is known, times worth_usd where given.", "note"),
+    ]
+
+
+def plan(found: Plan) -> list[Block]:
+    bill, shared = found.total.monthly_cost_usd, found.portfolio
+    spend = f"The plan is expected to cost {usd(bill.expected)} a month (90% range {span(bill)})."
+    if shared:
+        spend += f" It commits {usd(shared.spent_usd)} of {usd(shared.budget_usd)}; "
+        spend += f"the chance of going over is {chance(found.total.chance_over_budget)}."
+    blocks: list[Block] = [Text(spend, "lead"), grid(found, PLANS), *(budget(shared) if shared else ())]
+    pictured = len(found) <= MAX_PICTURED and not shared
+    return [*blocks, *(block for each in found for block in _entry(each, frontier(each)[:1] if pictured else []))]
+
+
+def _entry(each: TaskPlan, figures: list[Block]) -> list[Block]:
+    ways_out: list[Block] = [
+        Text("As on the sheet it is rejected. The ways out, each alone:"),
+        grid(each.rescues, RESCUES),
+    ]
+    return [Heading(each.task), *advice(each), *figures, *(ways_out if each.rescues else ())]
+
+
+def task_plan(each: TaskPlan) -> list[Block]:
+    return _entry(each, [grid([each], PLANS), *frontier(each)])
+
+
+def designs(found: Sequence[Design]) -> list[Block]:
+    def numbered(columns: Columns[Design]) -> Grid:
+        return grid(found, {"design": lambda each: f"{found.index(each) + 1}. {each.task}", **columns})
+
+    most = max(found, key=lambda each: each.confirmed_rate or 0)
+    takeaway = f"{most.task} confirms the most: {percent(most.confirmed_rate)} of items"
+    blocks: list[Block] = [Picture(takeaway, plots.designs, found), numbered(WORK), numbered(MONEY)]
+    if costed := [each for each in found if each.cost_per_confirmed_usd is not None]:
+        best = min(costed, key=lambda each: each.cost_per_confirmed_usd or 0)
+        least = usd(best.cost_per_confirmed_usd)
+        blocks.append(Text(f"A confirmed item costs least under {best.task}: {least}, people included."))
+    return blocks

@@ -1,0 +1,189 @@
+"""What will it cost, how long will it take, and what moves those figures?"""
+
+from collections.abc import Callable, Sequence
+
+from loopcalc.display import plots
+from loopcalc.display.blocks import Block, Bullets, Columns, Grid, Heading, Picture, Text, Tiles, grid, notes
+from loopcalc.formatting import UNKNOWN, count, ms, number, percent, points, some, usd
+from loopcalc.planning.forecast import AttemptForecast, Bill, Forecast, Forecasts
+from loopcalc.planning.sensitivity import Sensitivity, Swing
+from loopcalc.results import Range
+
+EXIT_MEANINGS = {
+    "quality": "the task is well scoped",
+    "no_progress": "later attempts are paid for and buy nothing",
+    "cap": "the task needs narrowing or a clearer brief, not a higher cap",
+    "time_budget": "the task needs more time than it gets",
+}
+
+
+def span(found: Range | Bill, write: Callable[[float | None], str] = usd) -> str:
+    return UNKNOWN if found.p05 is None else f"{write(found.p05)} to {write(found.p95)}"
+
+
+def chance(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return "under 1%" if value < 0.01 else "over 99%" if value > 0.99 else f"{value:.0%}"
+
+
+def _correct(each: Forecast) -> str:
+    bounds = each.correct_rate_bounds
+    return f"{percent(bounds['low'])} to {percent(bounds['high'])}" if bounds else percent(each.correct_rate)
+
+
+def _standing(each: Forecast) -> str:
+    source = some(each.runs, "run") if each.runs else "guesses"
+    return f"{source}, extrapolated" if each.extrapolated else source
+
+
+def _remarks(each: Forecast) -> list[str]:
+    remarks = []
+    if each.hand_over_day:
+        remarks.append(f"The budget runs out on day {each.hand_over_day}, and people take over.")
+    if each.to_people_per_month:
+        remarks.append(f"People handle {count(each.to_people_per_month)} items a month, outside this bill.")
+    return [*remarks, *each.notes]
+
+
+BILL: Columns[Forecast] = {
+    "task": lambda each: each.task,
+    ">expected": lambda each: usd(each.monthly_cost_usd.expected),
+    ">90% range": lambda each: span(each.monthly_cost_usd),
+    ">ceiling": lambda each: usd(each.max_monthly_cost_usd),
+    ">single call": lambda each: usd(each.single_call.monthly_cost_usd),
+    ">budget": lambda each: usd(each.monthly_budget_usd),
+    ">chance over": lambda each: chance(each.chance_over_budget),
+    "stands on": _standing,
+}
+WAIT: Columns[Forecast] = {
+    "task": lambda each: each.task,
+    ">p50": lambda each: ms(each.latency_ms.p50),
+    ">p95": lambda each: ms(each.latency_ms.p95),
+    ">90% range of p95": lambda each: span(each.ranges["latency_p95_ms"], ms),
+    ">p99": lambda each: ms(each.latency_ms.p99),
+    ">ceiling": lambda each: ms(each.max_latency_ms),
+    ">single call p95": lambda each: ms(each.single_call.latency_p95_ms),
+}
+RESULTS: Columns[Forecast] = {
+    "task": lambda each: each.task,
+    ">passed": lambda each: percent(each.pass_rate),
+    ">90% range": lambda each: span(each.ranges["pass_rate"], percent),
+    ">single call": lambda each: percent(each.single_call.pass_rate),
+    ">correct": _correct,
+    ">cost of a run": lambda each: usd(each.cost_per_run_usd),
+    ">of a pass": lambda each: usd(each.cost_per_passed_usd),
+    ">of a correct result": lambda each: usd(each.cost_per_correct_usd),
+}
+EXITS: Columns[Forecast] = {
+    "task": lambda each: each.task,
+    ">attempts a run": lambda each: number(each.mean_attempts),
+    ">quality": lambda each: percent(each.exits["quality"]),
+    ">no_progress": lambda each: percent(each.exits["no_progress"]),
+    ">cap": lambda each: percent(each.exits["cap"]),
+    ">time_budget": lambda each: percent(each.exits["time_budget"]),
+}
+ATTEMPTS: Columns[AttemptForecast] = {
+    "attempt": lambda each: f"{each.attempt}{' (extrapolated)' if each.extrapolated else ''}",
+    ">runs that get here": lambda each: percent(each.reached),
+    ">pass rate here": lambda each: percent(each.pass_rate),
+    ">buys": lambda each: points(each.passed),
+    ">wrong accepted": lambda each: percent(each.wrong_accepted),
+    ">costs a month": lambda each: usd(each.monthly_cost_usd),
+    ">a further pass": lambda each: usd(each.cost_per_pass_usd),
+}
+SWINGS: Columns[Swing] = {
+    "input": lambda swing: swing.input,
+    ">today": lambda swing: "" if swing.value is None else number(swing.value),
+    ">tried": lambda swing: "" if swing.value is None else " to ".join(map(number, swing.tried)),
+    ">bill": lambda swing: " to ".join(map(usd, swing.monthly_cost_usd)),
+    ">p95 wait": lambda swing: " to ".join(map(ms, swing.latency_p95_ms)),
+    ">verdict flips at": lambda swing: "" if swing.flips_at is None else f"{swing.flips_at:,.10g}",
+}
+
+
+def forecasts(found: Forecasts) -> list[Block]:
+    total, bill = found.total, found.total.monthly_cost_usd
+    sums = ["all tasks", usd(bill.expected), span(bill), usd(total.max_monthly_cost_usd), ""]
+    sums += [usd(total.monthly_budget_usd), chance(total.chance_over_budget), ""]
+    return [
+        Heading("The monthly bill"),
+        grid(found, BILL, sums if len(found) > 1 else None),
+        Heading("The wait"),
+        grid(found, WAIT),
+        Heading("The results"),
+        grid(found, RESULTS),
+        Heading("Which exit fires"),
+        grid(found, EXITS),
+        Bullets([f"{each.task}: {each.advice}" for each in found if each.advice]),
+        notes((each.task, _remarks(each)) for each in found),
+    ]
+
+
+def one_forecast(each: Forecast) -> list[Block]:
+    single, bill, wait = each.single_call, each.monthly_cost_usd, each.latency_ms
+    beside = "90% range {}; ceiling {}; single call {}".format
+    beside_bill = beside(span(bill), usd(each.max_monthly_cost_usd), usd(single.monthly_cost_usd))
+    beside_wait = beside(span(each.ranges["latency_p95_ms"], ms), ms(each.max_latency_ms), ms(single.latency_p95_ms))
+    beside_passed = f"90% range {span(each.ranges['pass_rate'], percent)}; single call {percent(single.pass_rate)}"
+    tiles = [
+        ("Monthly bill", usd(bill.expected), beside_bill),
+        ("Wait, p95", ms(wait.p95), beside_wait),
+        ("Passed", percent(each.pass_rate), beside_passed),
+        ("Chance over budget", chance(each.chance_over_budget), f"from {_standing(each)}"),
+    ]
+    takeaway = f"Half the runs end within {ms(wait.p50)}, and 19 in 20 within {ms(wait.p95)}"
+    picture = [] if wait.p95 is None else [Picture(takeaway, plots.wait, each)]
+    return [
+        Tiles(tiles),
+        *picture,
+        Text(each.advice or ""),
+        grid(each.attempts, ATTEMPTS),
+        Bullets(_remarks(each), "note"),
+    ]
+
+
+def exits(each: Forecast) -> list[Block]:
+    if each.pass_rate is None:
+        return [Text("Which exit fires is unknown without a cap and pass rates."), Bullets(each.notes, "note")]
+    usual = max(each.exits, key=lambda name: each.exits[name] or 0)
+    rows = [[name, percent(each.exits[name]), why] for name, why in EXIT_MEANINGS.items()]
+    return [
+        Picture(f"{percent(each.exits[usual])} of runs end on {usual}: {EXIT_MEANINGS[usual]}", plots.exits, each),
+        Grid(["exit", ">share of runs", "if it fires often"], rows),
+        Text(
+            f"The bill is {usd(each.monthly_cost_usd.expected)} a month and the p95 wait "
+            f"{ms(each.latency_ms.p95)}, from {_standing(each)}. {each.advice or ''}"
+        ),
+        Bullets(_remarks(each), "note"),
+    ]
+
+
+def correctness(each: Forecast) -> list[Block]:
+    correct = "how many are correct is unknown" if each.correct_rate is None else f"{_correct(each)} are correct"
+    rows = [
+        ["the loop", _correct(each), usd(each.cost_per_correct_usd)],
+        ["a single call", percent(each.single_call.correct_rate), usd(each.single_call.cost_per_correct_usd)],
+        ["a person", "taken as 100%", usd(each.person_cost_usd)],
+    ]
+    picture = Picture(f"{percent(each.pass_rate)} of runs pass, and {correct}", plots.passes, each)
+    table = Grid(["done by", ">correct", ">cost of a correct result"], rows)
+    return [*([] if each.pass_rate is None else [picture]), table, Bullets(each.notes, "note")]
+
+
+def tornadoes(each: Sensitivity) -> list[Block]:
+    pictures: list[Block] = []
+    for figure, name, write in (("monthly_cost_usd", "bill", usd), ("latency_p95_ms", "p95 wait", ms)):
+        if (today := getattr(each, figure)) and (most := each.biggest(figure)):
+            takeaway = f"The {name} ({write(today)}) moves most with {most[0].input}"
+            pictures.append(Picture(takeaway, plots.tornado, (each, figure)))
+    return pictures or [Text("Nothing can be varied until the forecast has its inputs.", "note")]
+
+
+def sensitivities(found: Sequence[Sensitivity]) -> list[Block]:
+    blocks: list[Block] = []
+    for each in found:
+        blocks += [Heading(f"{each.task}: {each.verdict}"), *tornadoes(each)]
+        blocks += [grid(each.swings, SWINGS), Bullets(each.undecided)]
+    key = "A flip is the last value that passes, with the other inputs held. Empty: this input alone cannot."
+    return [*blocks, Text(key, "note")]

@@ -1,0 +1,287 @@
+"""The wording of every note, caution and reason.
+
+A field's format is the name of a function in ``FORMATS``, ``some noun`` for a count with its noun, or one of
+Python's own. ``{field:?text}`` gives the text only where the field has a value.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, unique
+from typing import Any
+
+from loopcalc.formatting import UNKNOWN, cents, count, listed, ms, number, percent, points, some, typed, usd
+
+
+@unique
+class Kind(Enum):
+    # What is wrong with a task.
+    LIST_LENGTH = "the list needs 1 to {most} values."
+    NOT_A_NUMBER = "{number} is not a number."
+    NOT_A_SHARE = "{number:g} is outside 0 to 1.{percent:? Write {share:g} or {number:g}%.}"
+    BELOW_ONE = "{number:g} is below 1."
+    NOT_POSITIVE = "{number:g} is not above 0. Leave the cell empty for none."
+    NEGATIVE = "{number:g} is negative."
+    PAST_LIMIT = "{number:g} is past the limit of {most:count}."
+    OUT_OF_ORDER = "{number:g} is below {column} ({least:g}). Are the columns swapped?"
+    NO_NAME = "a task needs a name."
+    NAME_TWICE = "another task has this name too. Give each task its own."
+    NOT_OWN_COLUMN = "a column of your own cannot have the name of one that loopcalc reads."
+    NEEDS_NEVER_PASSED = "a pilot's counts need it. Write 0 if every run passed."
+    NEEDS_PASSES = "never_passed needs the counts of the runs that passed."
+    NEEDS_CAP = "exits, max_attempts: a loop needs a cap."
+    TOO_FEW_PASS = (
+        "the first attempt cannot pass {rate:.1%} of the time if the evaluator passes {error:.1%} even of bad "
+        "answers. Check false_pass_rate and false_fail_rate."
+    )
+    TOO_MANY_PASS = (
+        "the first attempt cannot pass {rate:.1%} of the time if the evaluator fails {error:.1%} even of good "
+        "answers. Check false_pass_rate and false_fail_rate."
+    )
+
+    # What the figures rest on.
+    FROM_RISK = "Assumed from the risk {risk}: {exits:columns}."
+    CAP_FROM_LOG = "The sheet has no max_attempts; {cap} is the log's most."
+    NOT_IN_LOG = "The log has no runs of this task, so the sheet's guesses stand."
+    NOT_IN_LABELS = "The labels have no rows of this task, so the sheet's guesses stand."
+    MODEL_CHANGED = "The model changed on {day}, so only the {runs:count} runs since then are used."
+    THINNED = "This view uses {used:count} of the {runs:count} runs; commands and reports use all."
+    EXTRAPOLATED_RATES = (
+        "From attempt {attempt} the pass rates are extrapolated ({rates:rates}): the items left are harder."
+    )
+    NO_VERDICTS = "The log has no verdicts: each run is replayed as it was, and its last answer is delivered."
+    NO_EVALUATION = "The log has no evaluation calls, so none is counted."
+    EVALUATION_FROM_SHEET = "The log has no evaluation calls, so the sheet supplies them."
+    COST_FROM_SHEET = "The {stage} has no price in {attempts:some logged attempt}, so the sheet's cost stands in."
+    COST_UNKNOWN = (
+        "The {stage} has no price in {attempts:some logged attempt}, so the cost is unknown. "
+        "Add the model to a price file."
+    )
+    PRICED_AS = "Priced as {source}."
+    RATE = (
+        "{model}: {input:rate} in, {output:rate} out per million tokens"
+        "{above:?, more above {above:count} input tokens} ({source}, on {day})"
+    )
+    PRICE_LISTS = "{own:?{own}, then }{library}"
+    NOT_LISTED = "{model}: no price in {lists}"
+    NO_PRICE = "{model} has no known price, so its cost is unknown. Add it to a price file."
+    TOKEN_COLUMNS_UNUSED = "Token growth, caching and batch rates count only where cost is priced from tokens."
+    CLOCK = (
+        "The clock is {clock:ms}{short:?, shorter than one attempt's p95, so it cannot clear the latency gate}."
+        "{cut:? It cuts off {cut:percent} of runs.}"
+    )
+    CUT_OFF_UNKNOWN = (
+        "The clock cuts runs off. Without p50 times it is unknown how many, and so are pass rate and cost."
+    )
+    CLOCK_LEFT_OUT = "Without p50 and p95 times, the figures are those of runs that the clock does not cut off."
+    POOR_AGREEMENT_IN_LOG = (
+        "The evaluator was right on only {agreement:percent} of the log's {answers:some checked answer}. "
+        "Give a fair sample of them as labels to test its gate."
+    )
+
+    # Gates.
+    NEEDS = "needs {columns:listed}"
+    STAGE_COST = "{stage}_cost_usd (or tokens and a model with a price)"
+    NEEDS_AGREEMENT = "needs evaluator_agreement, or labels on passed and failed answers"
+    NEEDS_PRICES = "needs a price for every model in the log"
+    NEEDS_A_MODEL = "it needs a model"
+    CODE_CAN_DO_IT = "plain code can do it"
+    AGREEMENT = (
+        "{unsure:?too few labels to tell: }agreement {value:percent}, minimum {limit:percent}"
+        "{chance:?, but no better than chance}{labels:? ({labels:some label}: {low:percent} to {high:percent})}"
+    )
+    CEILING_WAIT = "ceiling {value:ms}, tolerated {limit:ms}{times:? ({times:.2g}x)}"
+    P95_WAIT = "p95 {value:ms} (ceiling {ceiling:ms}), tolerated {limit:ms}{times:? ({times:.2g}x)}"
+    CEILING_BILL = "ceiling {value:usd} a month, budget {limit:usd}{times:? ({times:.2g}x)}"
+    BILL = "{basis} {value:usd} a month (ceiling {ceiling:usd}), budget {limit:usd}{times:? ({times:.2g}x)}"
+    IF_MODEL_NEEDED = "passes only if it needs a model"
+    IF_MORE_AGREEMENT = "passes with {more:points} more agreement"
+    IF_BETTER_THAN_CHANCE = "passes only with an evaluator that fails bad answers more often than good ones"
+    IF_FASTER = (
+        "fits {cap:?at cap {cap}, or }{clock:?with a clock of {clock:ms}, or }if a wait of {wait:ms} is tolerated"
+        "{attempt:? (one attempt alone takes {attempt:ms})}"
+    )
+    IF_FEWER_ITEMS = "fits if at most {items:count} of {volume:count} items enter the loop{cap:?, or at cap {cap}}"
+    IF_LOWER_CAP = "fits at cap {cap}"
+    IF_MORE_BUDGET = "fits only with a budget of {budget:usd}"
+    MORE_LABELS = "about {labels:some more label} would settle it"
+    MORE_VARIED_LABELS = "label more answers, good and bad"
+    MORE_RUNS = "the limit is inside the 90% range: about {runs:some more run} would settle it"
+    TOO_CLOSE = "too close to call: the limit is within one month's luck, so more runs would not settle it"
+    OF_GATE = "{gate}: {note}"
+    INSTEAD_CODE = "write it as plain code"
+    INSTEAD_PEOPLE = "check the hard constraints in code, and let a person pick among the candidates"
+    INSTEAD_FASTER = "generate once and filter by rule, cache, or evaluate offline"
+    INSTEAD_CHEAPER = "admit fewer items, pre-check in code, or hand over to people once the budget is spent"
+
+    # Labels.
+    ONE_TRUTH = "People gave every answer the same verdict, so these labels cannot tell skill from chance."
+    PASSED_EVERYTHING = (
+        "The evaluator passed every labelled answer. Either it passes everything, which is no better than chance, "
+        "or only passed answers were labelled, which cannot give either error rate. {right:percent} of its passes "
+        "were right. Label some failed answers too."
+    )
+    NO_PEOPLE = "No person labelled these answers: evaluators can agree and be wrong, so error rates are unknown."
+
+    # Forecasts.
+    FORECAST_NEEDS_RATES = "The forecast needs pass_rates, pilot counts or a log."
+    FORECAST_NEEDS_CAP = "The forecast needs max_attempts or a risk."
+    GUESSED = "Guessed: {inputs:names}. The ranges do not cover guesses being wrong."
+    CORRECTNESS_UNKNOWN = "Correctness is unknown: {why}"
+    RETRIES_LIFT = "Retries lift the pass rate from {before:percent} to {after:percent}{usd:?, for {usd:usd} a month}."
+    IDLE_LOOP = "The loop buys nothing: retries add no passes to the first attempt's{usd:?, for {usd:usd} a month}."
+    IDLE_ATTEMPT = "Attempt {first} buys nothing{usd:?, for {usd:usd} a month}: cap {cap} passes as many."
+    IDLE_ATTEMPTS = "Attempts {first} to {last} buy nothing{usd:?, for {usd:usd} a month}: cap {cap} passes as many."
+
+    # A plan's reasons.
+    NO_LOOP = "No loop: it fails the {gate} gate, so {instead}."
+    NONE_ADMITTED = "The sheet admits none of its items."
+    GATE_UNKNOWN = "Not funded while its {gate} gate is unknown: {detail}."
+    TOO_LITTLE_KNOWN = "Too little is known: a plan needs max_attempts, pass rates{volume:?, a volume} and costs."
+    TOO_SLOW = "No cap or clock meets the tolerated wait{rescues:?: see the rescues}."
+    CANNOT_SERVE_ALL = "No policy serves every item within the limits{rescues:?: see the rescues}."
+    MOST_VALUABLE = "{exits:exits} has the highest net value within the limits, {value:usd} a run."
+    BEST = "{exits:exits} is the cheapest way to {quality:percent} {counted}, the best that the limits allow."
+    NEARLY_BEST = (
+        "{exits:exits} is the cheapest way to {quality:percent} {counted}, within a point of the best "
+        "({best:percent}) that the limits allow."
+    )
+    PART_SERVED = "The budget cannot serve every item; {exits:lower exits} gives the most {counted} results for it."
+    FUNDED = "{exits:exits} for {share:items} gives {quality:percent} {counted}, the best use of the money."
+    NOT_FUNDED = "Not funded: other tasks give more for the money."
+    CUT_TO_NOTHING = "from cap {cap} for {share:percent} to nothing"
+    CUT_TO_TIGHTER_EXITS = "from cap {cap} for {share:percent} to tighter exits"
+    CUT_TO_LESS = "from cap {cap} for {share:percent} to cap {new_cap} for {new_share:percent}"
+    NOT_MONEY = "{name}: {value} is not an amount of money."
+    MUST_SERVE = "{task} must be served, but no budget can do it. {reason}"
+    BUDGET_TOO_SMALL = (
+        "A budget of {budget:usd} cannot pay for the tasks that must be served and the items that bypass the loop. "
+        "The smallest that works is {smallest:cents}."
+    )
+
+    # A plan's cautions.
+    TODAY = "Today: {advice:lower}"
+    UNCHECKED_GATES = "The sheet lacks inputs to check this against {gates:listed}."
+    RESTS_ON_EXTRAPOLATION = (
+        "This rests on extrapolated attempts (pass rate {low:percent} to {high:percent}): pilot it first."
+    )
+    GAIN_MAY_BE_NOISE = "With {runs:some run}, its gain over a lower cap may be noise."
+    MAY_LOSE = "With {runs:some run} this may be noise: it could lose up to {loss:points}."
+    MORE_WRONG = "It delivers more wrong answers: {rate:percent} of runs, against {today:percent} today."
+    VALUE_INCOMPLETE = "Net value is the goal only once worth_usd, person_cost_usd and wrong_cost_usd are all given."
+    PASSES_TAKEN_AS_RIGHT = "The judge's error is unknown, so this net value counts every pass as right."
+    PEOPLE_ARE_BETTER = "Handing every item to a person is worth more than any policy."
+
+    # Ways out.
+    STILL_EVALUATED = "One attempt, still evaluated."
+    CLOCK_TOO_SHORT = "One attempt takes longer than this."
+    ITEMS_A_MONTH = "{items:some item} a month."
+    PERFECT_SCREEN = "Assumes a perfect screen; put its measured rates in admitted_pass_rates."
+    ENOUGH_ALONE = "Assumed{quality:?, at the same quality}. Enough alone at {value:number}."
+    NEVER_ENOUGH = "Assumed{quality:?, at the same quality}. No value is enough alone."
+    BATCH_WAITS = "Only for work that can wait hours: the wait shown leaves the queue out."
+    DELIVERED_UNCHECKED = "The first answer is delivered unchecked."
+    PEOPLE_TAKE_OVER = "People take over on day {day} of an ordinary month."
+    PEOPLE_NOT_NEEDED = "An ordinary month never needs people."
+
+    # What became of a log's rows, and what was assumed about them.
+    UNREAD_COLUMNS = "These columns were not read: {found:ten}."
+    READ_AS = "Read as {formats:few}."
+    ORPHAN_SCORES = "scores of spans that are not in these files"
+    PHOENIX_LIMIT = "A Phoenix export stops at {found:count} rows, its default limit."
+    REPEATED_ROWS = "{what} that repeat another's id, or stand in two overlapping files"
+    OTHER_SCORES = "scores that are not verdicts: {names:few}"
+    VERDICT_FROM_SCORE = "The value of {verdict} is taken from the score named {found:few}."
+    NO_VERDICT_SCORE = "No score was taken as the evaluator's verdict. Name it under [scores] in a mapping."
+    TASK_FROM_TRACE = "Where no task is logged, the trace's name is the task."
+    FROM_ZERO = "Attempts of {found:few} are logged from 0, and counted here from 1."
+    ATTEMPTS_BY_ORDER = "Where no attempt is logged, a new one begins with the first generation after an evaluation."
+    IGNORED_LABEL = "Spans whose {label} is not that of a loop, and was ignored: {found:count}."
+    FETCHED_AGAIN = "stored responses that were fetched again"
+    ORPHAN_SPANS = "Spans whose parent is not in these files, so that the export may be partial: {found:count}."
+    OTHER_SPANS = "spans with no call or verdict, such as tools and roots"
+    EVALUATOR_BY_NAME = "Spans named {found:few} are taken to be the evaluator."
+    REPEATING_PARENTS = "parents that repeat the usage of the spans below them"
+    DIFFERING_PARENTS = "Parents whose usage differs from that below them, which was taken: {found:count}."
+    TOTALS = "rows of totals"
+    NO_CALLS = "No model call was found. Does the export have the spans with usage?"
+    OUTSIDE_LOOP = "rows in no attempt of a loop; their cost counts"
+    NEVER_ENDED = "calls that never ended"
+    UNPRICED_MODEL = "calls of a model without a price: {models:few}. Add it to a price file"
+    NO_MODEL = "calls with tokens, but no model and no cost"
+    NO_TOKENS = "calls with no cost, and not both input and output tokens"
+    PRICED_FROM_TOKENS = "Calls priced from their tokens, on their own date, with {lists:listed}: {found:count}."
+    UNDATED_CALLS = "Calls without a date, which have today's price: {found:count}."
+    COSTS_COMPLETED = "Logged costs that left out cached or reasoning tokens, which were added: {found:count}."
+    COSTS_MAY_BE_LOW = (
+        "Logged costs with no line for their cached or reasoning tokens, which may be too low: {found:count}."
+    )
+    PROBABLY_THINKING = (
+        "Calls with more total_tokens than input plus output; the rest is probably thinking, and is priced as output "
+        "where no cost is logged: {found:count}."
+    )
+    CHECKS_IN_CODE = (
+        "Evaluation rows with no model, tokens or cost, taken for checks in code that cost nothing: {found:count}."
+    )
+    LOGGED_COST_WINS = "The logged cost of {found:few} is used, not that in {file}."
+    ATTEMPT_MISSING = "rows of runs with an attempt missing; their cost counts"
+    VERDICT_OF_RUN = "Where only a whole run has a verdict, the attempts before its last have failed."
+
+    # The month.
+    CAP_KEEPS_FIRING = "the cap keeps firing: narrow or split the task, rather than raise the cap"
+    CLOCK_KEEPS_FIRING = "the clock keeps firing: split the task, or give it more time"
+    RETRIES_STALL = "retries often gain nothing: later attempts are paid for in vain"
+    HEALTHY = "healthy: most runs end on quality"
+    CHANGE_EXITS = (
+        "Run it with {exits:lower exits}{share:?, for {share:percent} of the items}: {quality:percent} of runs would "
+        "be {counted}, against {today:percent}.{over:? Today's exits do not meet its limits.}"
+        "{cautions:? {cautions:all}}"
+    )
+    FIX_FINDING = "{what} Found {count:some time}. {fix}"
+
+
+def exits(settings: Mapping[str, Any]) -> str:
+    """A policy's exits, as in "Cap 3 with a clock of 2,000 ms"."""
+    if settings.get("evaluate") == "never":
+        return "One unchecked call"
+    extras = [f"a clock of {ms(settings['time_budget_ms'])}"] if settings["time_budget_ms"] else []
+    extras += [f"{name} {settings[name]:g}" for name in ("min_score", "min_gain") if settings.get(name) is not None]
+    cap = "One attempt (no loop)" if settings["max_attempts"] == 1 else f"Cap {settings['max_attempts']}"
+    return f"{cap} with {listed(extras)}" if extras else cap
+
+
+def _rates(rates: Sequence[float]) -> str:
+    return ", ".join(f"{rate:.0%}" for rate in rates[:4]) + (", ..." if len(rates) > 4 else "")
+
+
+FORMATS: dict[str, Callable[[Any], str]] = {
+    **{write.__name__: write for write in (cents, count, listed, ms, number, percent, points, usd)},
+    "all": " ".join,
+    "columns": lambda values: ", ".join(f"{name} {typed(value)}" for name, value in values.items()),
+    "exits": exits,
+    "few": lambda names: listed(sorted(set(map(str, names))), 5),
+    "ten": lambda names: listed(sorted(set(map(str, names))), 10),
+    "items": lambda share: "every item" if share == 1 else f"{percent(share)} of the items",
+    "lower": lambda sentence: sentence[0].lower() + sentence[1:],
+    "lower exits": lambda settings: exits(settings).lower(),
+    "names": lambda names: listed(name.replace("_", " ") for name in names),
+    "rate": lambda price: f"${price:.2f}" if price % 1 and round(price, 2) == price else f"${price:g}",
+    "rates": _rates,
+}
+
+
+class _Field:
+    def __init__(self, value: Any) -> None:
+        self.value = None if isinstance(value, float) and math.isnan(value) else value
+
+    def __format__(self, spec: str) -> str:
+        if spec.startswith("?"):
+            return "" if self.value is None or self.value is False else spec[1:]
+        if self.value is None:
+            return UNKNOWN
+        if spec.startswith("some "):
+            return some(self.value, spec.removeprefix("some "))
+        return FORMATS[spec](self.value) if spec in FORMATS else format(self.value, spec)
+
+
+def in_words(kind: Kind, values: Mapping[str, Any]) -> str:
+    return kind.value.format_map({name: _Field(value) for name, value in values.items()})

@@ -1,0 +1,82 @@
+"""Figures as people read them, and text as a spreadsheet may hold it. None is "unknown" everywhere."""
+
+import math
+import re
+from collections.abc import Iterable
+
+UNKNOWN = "unknown"
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def usd(value: float | None) -> str:
+    """Cents from ten cents up, and three significant figures below that."""
+    if value is None:
+        return UNKNOWN
+    size = abs(value)
+    places = 2 if size >= 0.1 or size < 1e-9 else 2 - math.floor(math.log10(size))
+    whole, _, fraction = f"{size:,.{places}f}".partition(".")
+    return f"{'-' if value <= -1e-9 else ''}${whole}.{fraction.rstrip('0').ljust(2, '0')}"
+
+
+def cents(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{'-' if round(value, 2) < 0 else ''}${abs(value):,.2f}"
+
+
+def signed(value: float | None) -> str:
+    return ("+" if value is not None and round(value, 2) > 0 else "") + cents(value)
+
+
+def typed(value: object) -> str:
+    """A value as it is typed into a sheet."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, tuple):
+        return " ".join(map(typed, value))
+    return "" if value is None else repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def ms(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if abs(value) < 100_000:
+        return f"{value:,.0f} ms"
+    return f"{value / 60_000:,.1f} min" if abs(value) < 7_200_000 else f"{value / 3_600_000:,.1f} h"
+
+
+def percent(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value * 100:.1f}".removesuffix(".0") + "%"
+
+
+def points(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value * 100:.1f}".removesuffix(".0") + " points"
+
+
+def count(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{round(value):,}"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return count(value) if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def some(amount: float, noun: str) -> str:
+    return f"{amount:,.0f} {noun}{'' if round(amount) == 1 else 's'}"
+
+
+def listed(items: Iterable[str], most: int | None = None) -> str:
+    """``a, b and c``; past ``most`` items, ``a, b and 7 more``."""
+    names = list(items) or [""]
+    if most and len(names) > most:
+        names[most:] = [f"{len(names) - most:,} more"]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
+
+
+def escape_formula(text: str) -> str:
+    """Text for a CSV, which the spreadsheet that opens it will not run."""
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def unescape_formula(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell

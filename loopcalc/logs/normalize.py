@@ -1,0 +1,111 @@
+"""Makes an odd file a clean one: its records as JSON Lines, and its cells in standard spellings."""
+
+import ast
+import json
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from typing import IO, Any
+
+from loopcalc.logs.database import Database
+from loopcalc.logs.fields import NUMERIC, kind
+from loopcalc.logs.mapping import Layout, branches, squashed
+from loopcalc.logs.records import Record
+from loopcalc.sheets import cells, dates
+
+MAX_PROBLEMS = 1000
+MAX_CELL_CHARACTERS = 64
+WHOLE = frozenset({""})
+
+
+def clean_copies(records: Iterable[tuple[int, Layout, Record]], db: Database) -> dict[Layout, str]:
+    """A scratch file for each layout. Only what the layout reads is written, so prompts go no further."""
+    copies: dict[Layout, IO[str]] = {}
+    with ExitStack() as files:
+        for row, layout, record in records:
+            if layout not in copies:
+                copies[layout] = files.enter_context(db.scratch().open("w", encoding="utf-8", errors="replace"))
+            clean: Record = {"_row": row}
+            for key, value in record.items():
+                if (paths := layout.columns.get(column := squashed(key))) and clean.get(column) in (None, ""):
+                    clean[column] = value if layout.table == "plain" else _pruned(value, paths)
+            copies[layout].write(json.dumps(clean, ensure_ascii=False, skipkeys=True, default=str) + "\n")
+    return {layout: file.name for layout, file in copies.items()}
+
+
+def _pruned(value: Any, paths: frozenset[str]) -> Any:
+    value = _decoded(value) if isinstance(value, str) else value
+    if not isinstance(value, dict):
+        return value if "" in paths else None
+    inside = branches(paths)
+    return {key: _pruned(each, inside.get(key, WHOLE)) for key, each in value.items() if key in inside or "" in paths}
+
+
+def _decoded(text: str) -> Any:
+    """A cell that holds JSON, perhaps encoded twice, or Python's own spelling of a dict or of nothing."""
+    if text[:1] in '"{' and text[-1:] in '"}':
+        with suppress(ValueError):
+            value = json.loads(text)
+            return _decoded(value) if isinstance(value, str) else value
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError):
+            return _literal(ast.parse(text, mode="eval").body)
+    return None if text == "None" else text
+
+
+def _literal(node: ast.expr) -> Any:
+    """As ``literal_eval``, but an array or ``nan`` in a dict does not cost the keys beside it."""
+    if isinstance(node, ast.Dict):
+        return {_literal(key): _literal(value) for key, value in zip(node.keys, node.values, strict=True) if key}
+    with suppress(ValueError):
+        return ast.literal_eval(node)
+    return None
+
+
+def respell(db: Database, layout: Layout, separator: str) -> list[tuple[int, str, str]]:
+    """Respell texts such as ``$1,20`` or ``30.11.2026`` in the table ``texts``. Gives row, field and why for the rest.
+
+    Any cell of the file may settle its decimal mark or its order of dates.
+    """
+
+    def distinct(name: str) -> list[str]:
+        odd = f"logged_time(t_{name}) IS NULL" if kind(name) == "time" else "true"
+        return [
+            text for (text,) in db.rows(f"SELECT DISTINCT t_{name} FROM texts WHERE t_{name} IS NOT NULL AND {odd}")
+        ]
+
+    found, problems = {name: distinct(name) for name in layout.paths if kind(name) != "text"}, []
+    mark = cells.decimal_mark((text for name in found if kind(name) in NUMERIC for text in found[name]), separator)
+    day_first = dates.day_first(text for name in found if kind(name) == "time" for text in found[name])
+
+    def spelling(name: str, text: str) -> tuple[str, str | None, str | None]:
+        try:
+            return text, _standard(name, text, mark, day_first), None
+        except ValueError as error:
+            may_mean_something_else = name in layout.guessed or name == "updated_at"
+            return text, text[:MAX_CELL_CHARACTERS], None if may_mean_something_else else str(error)
+
+    for name in filter(found.get, found):
+        db.table(
+            "spellings", "text VARCHAR, standard VARCHAR, why VARCHAR", [spelling(name, text) for text in found[name]]
+        )
+        problems += db.rows(f"""SELECT row, '{name}', why FROM texts JOIN spellings ON text = t_{name}
+            WHERE why IS NOT NULL ORDER BY row LIMIT {MAX_PROBLEMS}""")
+        db.run(f"UPDATE texts SET t_{name} = standard FROM spellings WHERE text = t_{name}; DROP TABLE spellings")
+    return problems
+
+
+def _standard(name: str, text: str, mark: str | None, day_first: bool | None) -> str | None:
+    if len(text) > MAX_CELL_CHARACTERS:
+        # Not quoted, as it may be a prompt in the wrong column.
+        raise ValueError("a long text stands here. Are the columns shifted?")
+    if cells.is_blank(text := text.strip()) or text.lower() in ("none", "nat"):
+        return None
+    if name == "latency_s" and text[-1].isalpha():
+        return repr(cells.number(text, "ms", mark) / 1000)
+    if kind(name) in NUMERIC:
+        return repr(cells.number(text, "share" if name == "score" else kind(name), mark)).removesuffix(".0")
+    if kind(name) != "time":
+        return str(cells.flag(text)) if kind(name) == "flag" else cells.folded(text)
+    with suppress(ValueError):
+        if len(text) != len("20261130"):
+            return repr(cells.number(text, "number", mark))
+    return dates.moment(text, day_first).replace(tzinfo=None).isoformat()

@@ -1,0 +1,201 @@
+"""What happened in a log, task by task."""
+
+from typing import Any
+
+import numpy as np
+
+from loopcalc.logs.log import Accounting, Log
+from loopcalc.model.exits import EXITS
+from loopcalc.model.logged_runs import LoggedRuns
+from loopcalc.model.runs import Bools, Floats, Ints, optional
+from loopcalc.notes import Note
+from loopcalc.results import Latency, Result, Results
+
+# The log does not say what the cap was. It is where at least this share of failing runs stop.
+STOP_AT_CAP = 0.9
+MAX_OUTSIDE = 20
+UNFINISHED = -1
+
+
+class Totals(Result):
+    calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cache_read_tokens: int | None
+    cache_write_tokens: int | None
+    reasoning_tokens: int | None
+    cost_usd: float | None
+    """Of the priced calls, so a lower bound where some are unpriced."""
+    unpriced_calls: int
+    failed_calls: int
+
+
+class ObservedTask(Totals):
+    """One task. Its totals cover all its calls; tuples have an element per attempt."""
+
+    task: str
+    runs: int
+    passed_runs: int
+    unfinished_runs: int
+    """Runs that stop unpassed before the cap, or without a verdict, and give no reason."""
+    pass_rate: float | None
+    """An unfinished run counts as ending like the runs that went on from where it stopped."""
+    exits: dict[str, float] | None
+    pass_rates: tuple[float | None, ...] | None
+    """``passes`` over ``verdicts``, which count the runs that had not passed before."""
+    passes: tuple[int, ...]
+    verdicts: tuple[int, ...]
+    final_correct_rate: float | None
+    """Among the runs with a checked answer, those whose last checked answer was right."""
+    checked_runs: int
+    correct_runs: int
+    mean_attempts: float
+    calls_per_attempt: float | None
+    """Generation calls that did not fail."""
+    cost_per_run_usd: float | None
+    latency_ms: Latency
+    """Of the finished runs."""
+    attempt_runs: tuple[int, ...]
+    attempt_input_tokens: tuple[float | None, ...]
+    """The mean over generation calls, as is ``attempt_output_tokens``."""
+    attempt_output_tokens: tuple[float | None, ...]
+    attempt_cost_usd: tuple[float | None, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"task": self.task} | super().to_dict()
+
+
+class Observation(Results[ObservedTask]):
+    totals: Totals
+    """Every model call read, in a loop or not."""
+    outside: tuple[tuple[str | None, Totals], ...]
+    """The dearest of the trace names that hold no loop."""
+    accounting: Accounting
+    assumptions: tuple[Note, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"outside": [{"name": name, **totals.to_dict()} for name, totals in self.outside]}
+
+
+def observe(log: Log) -> Observation:
+    """Describe the runs as they were logged, attempts after a pass included."""
+    sums = log.query(
+        """
+        SELECT grouping(task) AS whole, task, count(*) AS calls,
+            sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
+            sum(cache_read_tokens) AS cache_read_tokens, sum(cache_write_tokens) AS cache_write_tokens,
+            sum(reasoning_tokens) AS reasoning_tokens,
+            CASE WHEN NOT bool_or(unpriced) OR bool_or(NOT (unpriced OR failed))
+                THEN sum(cost_usd) END AS cost_usd,
+            count_if(unpriced) AS unpriced_calls, count_if(failed) AS failed_calls
+        FROM calls WHERE is_call GROUP BY ROLLUP (task)
+        QUALIFY whole OR task IN (SELECT unnest($1::VARCHAR[]))
+            OR row_number() OVER (ORDER BY sum(cost_usd) DESC, task) <= $2
+        ORDER BY whole DESC, cost_usd DESC, task
+        """,
+        [list(log.tasks), len(log.tasks) + MAX_OUTSIDE + 1],
+    )
+    (_, totals), *named = [
+        (task if isinstance(task, str) else None, _totals(*row)) for _, task, *row in sums.itertuples(index=False)
+    ]
+    by_task = dict(named)
+    tasks = tuple(_task(task, log.attempts(task), by_task.pop(task, _NO_CALLS)) for task in log.tasks)
+    return Observation(tasks, totals, tuple(by_task.items())[:MAX_OUTSIDE], log.accounting, log.assumptions)
+
+
+_NO_CALLS = Totals(0, None, None, None, None, None, None, 0, 0)
+
+
+def _totals(calls: int, *sums: Any) -> Totals:
+    if not calls:
+        return _NO_CALLS
+    *tokens, cost, unpriced, failed = sums
+    counts = [None if np.isnan(count) else int(count) for count in tokens]
+    values: list[Any] = [int(calls), *counts, cost, int(unpriced), int(failed)]
+    return Totals(*values)
+
+
+def exit_shares(attempts: LoggedRuns) -> dict[str, float] | None:
+    """How these runs ended, as they were logged."""
+    return _task("", attempts, _NO_CALLS).exits
+
+
+def _task(task: str, attempts: LoggedRuns, totals: Totals) -> ObservedTask:
+    first = np.flatnonzero(attempts.attempt == 1)
+    last = np.append(first[1:], len(attempts.run)) - 1
+    runs, longest = len(first), int(attempts.attempt.max())
+
+    def by_attempt(keep: Bools, weights: Floats | None = None) -> Any:
+        return np.bincount(attempts.attempt[keep] - 1, None if weights is None else weights[keep], longest)
+
+    def ratios(above: Floats, below: Floats) -> tuple[float | None, ...]:
+        return tuple(optional(top / count) if count else None for top, count in zip(above, below, strict=True))
+
+    def means(values: Floats) -> tuple[float | None, ...]:
+        known = ~np.isnan(values)
+        return ratios(by_attempt(known, values), by_attempt(known))
+
+    passed_on = np.minimum.reduceat(np.where(attempts.passed == 1, attempts.attempt, longest + 1), first)
+    judged = ~np.isnan(attempts.passed) & (attempts.attempt <= passed_on[attempts.run])
+    verdicts, passes = by_attempt(judged), by_attempt(judged & (attempts.passed == 1))
+    passed = (passed_on <= longest) | (attempts.stop[last] == EXITS.index("quality"))
+    has_outcomes = judged.any() or (attempts.stop >= 0).any()
+    exit = _exits(attempts, last, passed)
+    finished = exit != UNFINISHED if has_outcomes else np.ones(runs, dtype=bool)
+    reached = np.minimum(passed_on, attempts.attempt[last] - (~finished & np.isnan(attempts.passed[last])))
+    exits = _shares(exit, reached) if has_outcomes and finished.any() else None
+
+    checked = np.maximum.reduceat(np.where(np.isnan(attempts.correct), -1, np.arange(len(attempts.run))), first)
+    correct = attempts.correct[checked[checked >= 0]]
+    waits = np.add.reduceat(attempts.stages.ms, first)[finished]
+    waits = waits[~np.isnan(waits)]
+    cost = attempts.stages.usd
+    every = np.ones(len(cost), dtype=bool)
+    return ObservedTask(
+        **vars(totals),
+        task=task,
+        runs=runs,
+        passed_runs=int(passed.sum()),
+        unfinished_runs=int(runs - finished.sum()),
+        pass_rate=exits["quality"] if exits else None,
+        exits=exits,
+        pass_rates=ratios(passes, verdicts) if judged.any() else None,
+        passes=tuple(passes.tolist()),
+        verdicts=tuple(verdicts.tolist()),
+        final_correct_rate=float(correct.mean()) if len(correct) else None,
+        checked_runs=len(correct),
+        correct_runs=int(correct.sum()),
+        mean_attempts=len(cost) / runs,
+        calls_per_attempt=attempts.turns.mean(),
+        cost_per_run_usd=cost.sum() / runs,
+        latency_ms=Latency(float(waits.mean()), *np.quantile(waits, [0.5, 0.95, 0.99]).tolist())
+        if len(waits)
+        else Latency(),
+        attempt_runs=tuple(by_attempt(every).tolist()),
+        attempt_input_tokens=means(attempts.input_tokens),
+        attempt_output_tokens=means(attempts.output_tokens),
+        attempt_cost_usd=ratios(by_attempt(every, cost), by_attempt(every)),
+    )
+
+
+def _exits(attempts: LoggedRuns, last: Ints, passed: Bools) -> Ints:
+    """Each run's index in ``EXITS``: a pass, else its logged reason, else the cap, else ``UNFINISHED``."""
+    length, stop = attempts.attempt[last], attempts.stop[last]
+    failed = ~passed & (attempts.passed[last] == 0) & np.isin(stop, (-1, EXITS.index("cap")))
+    stopped = np.bincount(length[failed], minlength=length.max() + 1)
+    went_on = len(length) - np.cumsum(np.bincount(length))
+    at_cap = failed & (stopped >= STOP_AT_CAP * (stopped + went_on))[length]
+    return np.select([passed, stop >= 0, at_cap], [EXITS.index("quality"), stop, EXITS.index("cap")], UNFINISHED)
+
+
+def _shares(exit: Ints, reached: Ints) -> dict[str, float]:
+    """Shares by exit, with each unfinished run's weight handed to the runs that got further (Kaplan-Meier).
+
+    Leaving those runs out would flatter the loop, because they have already failed some attempts.
+    """
+    finished = exit != UNFINISHED
+    further = len(exit) - np.cumsum(np.bincount(reached))
+    censored = np.bincount(reached[~finished], minlength=len(further))
+    weight = np.cumprod(1 + censored / np.maximum(further, 1))[reached[finished] - 1]
+    shares = np.bincount(exit[finished], weight, len(EXITS)) / weight.sum()
+    return dict(zip(EXITS, shares.tolist(), strict=True))

@@ -1,0 +1,143 @@
+"""A file record by record, with the position of whatever is broken."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from loopcalc.errors import InputError
+from loopcalc.logs import otlp
+from loopcalc.logs.mapping import Layout, Mapping, squashed
+from loopcalc.sheets.table import Header, csv_records, data_rows
+
+MAX_LINE_BYTES = 64_000_000
+MAX_DOCUMENT_BYTES = 500_000_000
+CHILDREN = ("observations", "scores", "child_runs")
+NOT_A_LOG = (
+    "this is not a log that loopcalc knows. A plain log has the columns task, run_id and attempt; "
+    "any other table needs a mapping."
+)
+
+Record = dict[str, Any]
+Records = Iterator[tuple[int, Record]]
+Values = Callable[[list[str]], Iterator[tuple[int, Any]]]
+Nested = Iterator[tuple[int, Layout, Record]]
+
+_NOT_SPACE = re.compile(r"\S")
+_BETWEEN_VALUES = re.compile(r"[\s,\[]*")
+
+
+def _lines(name: str, file: IO[str]) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), ""), 1):
+        if len(line) == MAX_LINE_BYTES:
+            raise InputError(f"{name}, row {number}: the line is over the limit of {MAX_LINE_BYTES // 10**6} MB.")
+        yield line
+
+
+def of_csv(name: str, text: Callable[[], IO[str]], header: Header, problems: list[str]) -> Records:
+    def is_call(typed: list[str]) -> bool:
+        """Whether a row that starts with ``total`` or ``sum`` is of a task or run of that name, and not a footer."""
+        row = {squashed(name): cell for name, cell in zip(header.names, typed, strict=False)}
+        return all(row.get(name) for name in ("task", "runid", "attempt"))
+
+    with text() as file:
+        for number, typed in data_rows(
+            name, header, csv_records(_lines(name, file), header, whole=True), is_call, problems
+        ):
+            yield number, dict(reversed(list(zip(header.names, typed, strict=False))))
+
+
+def is_lines(head: str, by_name: bool) -> bool:
+    """Whether a JSON file has a value on each line, as an OpenTelemetry collector's ``.json`` has."""
+    first = re.split("[\r\n]", head.lstrip(), maxsplit=1)[0].strip()
+    return first != "{" and (by_name or (first.endswith("}") and bool(opening(first, 1))))
+
+
+def opening(head: str, most: int) -> list[Any]:
+    """The first values of JSON Lines or of an array, as far as they are whole."""
+    values: list[Any] = []
+    end, decoder = 0, json.JSONDecoder()
+    while len(values) < most and (gap := _BETWEEN_VALUES.match(head, end)):
+        try:
+            value, end = decoder.raw_decode(head, gap.end())
+        except ValueError:
+            break
+        values.append(value)
+    return values
+
+
+def of_json(name: str, text: Callable[[], IO[str]], lines: bool, problems: list[str]) -> Iterator[tuple[int, Any]]:
+    """Each line's value, or each element of an array, or the one document."""
+
+    def broken(row: int, error: ValueError) -> None:
+        where = f" at character {error.colno}: {error.msg}" if isinstance(error, json.JSONDecodeError) else ""
+        problems.append(f"{name}, row {row}: this is not valid JSON{where.removesuffix(' at')}. Is it cut short?")
+
+    with text() as file:
+        if lines:
+            for number, line in enumerate(_lines(name, file), 1):
+                try:
+                    if line.strip():
+                        yield number, json.loads(line.rstrip())
+                except ValueError as error:
+                    broken(number, error)
+            return
+        whole = file.read(MAX_DOCUMENT_BYTES)
+    if len(whole) == MAX_DOCUMENT_BYTES:
+        raise InputError(f"{name}: the document is over the limit of {MAX_DOCUMENT_BYTES // 10**6} MB. Use JSON Lines.")
+    end, decoder = 0, json.JSONDecoder()
+    try:
+        # Several pages may have been saved one after the other.
+        while start := _NOT_SPACE.search(whole, end):
+            value, end = decoder.raw_decode(whole, start.start())
+            yield from enumerate(value if isinstance(value, list) else [value], 1)
+    except ValueError as error:
+        broken(getattr(error, "lineno", 1), error)
+
+
+def is_flat(value: Any) -> bool:
+    return isinstance(value, dict) and not any(_are_records(value.get(key)) for key in (*CHILDREN, *otlp.ROOTS))
+
+
+def holds_records(value: Record) -> bool:
+    """Whether this may be a page or a wrapper, even an empty one."""
+    return any(inner == [] or isinstance(inner, dict) or _are_records(inner) for inner in value.values())
+
+
+def _are_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def flat(name: str, values: Values, problems: list[str]) -> Records:
+    for number, value in values(problems):
+        if isinstance(value, dict):
+            yield number, value
+        else:
+            problems.append(f"{name}, row {number}: this is not a JSON object.")
+
+
+def nested(name: str, values: Values, mapping: Mapping, problems: list[str]) -> Nested:
+    """The records in pages, downloads and batches, numbered by the line or element that holds them."""
+    for number, value in flat(name, values, problems):
+        try:
+            found = list(_walk([value], mapping))
+        except (AttributeError, KeyError, TypeError, ValueError):
+            found, value = [], {"broken": True}
+        if value and not found and not any(inner == [] or key in otlp.ROOTS for key, inner in value.items()):
+            problems.append(f"{name}, row {number}: {NOT_A_LOG}")
+        yield from ((number, layout, record) for layout, record in found)
+
+
+def _walk(siblings: list[Record], mapping: Mapping) -> Iterator[tuple[Layout, Record]]:
+    layout = mapping.layout(key for record in siblings for key in record)
+    for record in siblings:
+        if layout:
+            yield layout, record
+        elif any(root in record for root in otlp.ROOTS):
+            yield from ((known, one) for one in otlp.records(record) if (known := mapping.layout(one)))
+            continue
+        for inner in map(record.get, CHILDREN if layout else record):
+            if isinstance(inner, dict) and not layout:
+                yield from _walk([inner], mapping)
+            elif isinstance(inner, list) and _are_records(inner):
+                yield from _walk(inner, mapping)

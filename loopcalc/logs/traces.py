@@ -1,0 +1,201 @@
+"""From spans to runs and attempts: what each span inherits, whose usage counts, and where the loop is."""
+
+import re
+
+from loopcalc.errors import InputError
+from loopcalc.logs import scores
+from loopcalc.logs.calls import OPTIONAL, STORED
+from loopcalc.logs.database import Database, literal
+from loopcalc.logs.fields import MAX_NAME_CHARACTERS, VERDICTS
+from loopcalc.logs.mapping import Mapping
+from loopcalc.logs.numbering import number_attempts
+from loopcalc.notes import Kind
+
+MAX_DEPTH = 1024
+UNNAMED = "unnamed"
+
+_WORD = "(^|[^a-z])({})([^a-z]|$)"
+_EVALUATOR = _WORD.format("evals?|evaluat(e|or|ion)|judge|grader?|critic|critique|verif(y|ier)|reviewer|validator")
+_GENERATOR = _WORD.format("generat(e|or)|draft|writer|optimi[sz]er|loop|retry|workflow|pipeline")
+# Said of a run or its item, so that it holds for every span of a trace that has one value of it.
+_OF_RUN = ("task", "run_id", "input_id", "item_id", "source_id", "criteria_version")
+_INHERITED = (*_OF_RUN, "attempt", "stage", "model", "provider")
+_OUTCOMES = (*VERDICTS, "stop_reason", "item_state", "answer_hash")
+
+
+def resolve(db: Database, mapping: Mapping, has_scores: bool) -> None:
+    """Turn ``spans`` into ``traced``: the calls and verdicts, labelled as in a plain log."""
+    spans = db.value("SELECT count(*) FROM spans")
+    if has_scores:
+        scores.create_verdicts(db, mapping)
+    else:
+        db.run("CREATE TABLE verdicts (trace UBIGINT, span UBIGINT, passed BOOL, score DOUBLE, correct BOOL)")
+    for name, rows in db.rows("SELECT unread, count(*) FROM spans WHERE unread IS NOT NULL GROUP BY 1 ORDER BY 1"):
+        db.assume(rows, Kind.IGNORED_LABEL, label=name)
+    rereads = db.value("DELETE FROM spans WHERE is_repeat")
+    db.account("duplicated", rereads, Kind.FETCHED_AGAIN)
+    # A score of the whole trace needs a row to stand on.
+    added = db.value("""
+        INSERT INTO spans BY NAME SELECT trace, 0 AS span, min(trace_id) AS trace_id,
+            false AS is_call, false AS has_usage, false AS failed
+        FROM spans SEMI JOIN (FROM verdicts WHERE span = 0) USING (trace)
+        GROUP BY trace HAVING min(spans.span) > 0""")
+    _stage_by_name(db, mapping)
+    filled = db.filled("staged", sorted({*_INHERITED, *VERDICTS, *OPTIONAL, "span"}))
+    # A label that no span has, or that each has, need not be handed on.
+    lacking = [name for name in _INHERITED if 0 < filled[name] < filled["span"]]
+    _inherit(db, lacking)
+    repeating = _find_repeating_parents(db)
+    _create_traces(db, lacking, filled)
+    kept = _create_traced(db, _labelled(mapping, lacking), {name for name in OPTIONAL if not filled[name]})
+    kept -= added + db.value("SELECT count(*) FROM traced WHERE repeats")
+    orphans = db.value("""
+        SELECT count(*) FROM (FROM spans WHERE parent <> 0) s
+        ANTI JOIN parents p ON p.trace = s.trace AND p.span = s.parent""")
+    db.assume(orphans, Kind.ORPHAN_SPANS)
+    db.account("skipped", spans - rereads - repeating - kept, Kind.OTHER_SPANS)
+    for table in ("spans", "parents", "repeating", "verdicts", "named", "traces"):
+        db.run(f"DROP TABLE {table}")
+    number_attempts(db)
+
+
+def _stage_by_name(db: Database, mapping: Mapping) -> None:
+    """Make ``named``, and the view ``staged``, whose spans have the stage that their type or name implies."""
+    mapped = ""
+    for stage, names in sorted(mapping.stages.items(), reverse=True):
+        pattern = "|".join(re.escape(name).replace(r"\*", ".*").replace(r"\ ", " ") for name in names)
+        mapped += f"WHEN regexp_full_match(name, {literal('(?is)' + pattern)}) THEN '{stage}' "
+    words = "lower(regexp_replace(name, '([a-z])([A-Z])', '\\1 \\2', 'g'))"
+    guess = f"regexp_matches({words}, '{_EVALUATOR}') AND NOT regexp_matches({words}, '{_GENERATOR}')"
+    # A root is named after its task, which may itself be to grade or review something.
+    by_name = "guessed AND (parent <> 0 OR is_call)"
+    db.run(f"""
+        CREATE TABLE named AS FROM (
+            SELECT name, CASE WHEN false THEN '' {mapped} END::stage AS mapped,
+                {"false" if "evaluation" in mapping.stages else guess} AS guessed
+            FROM (SELECT DISTINCT name FROM spans {"" if mapping.stages else "WHERE stage IS NULL"}))
+        WHERE mapped IS NOT NULL OR guessed;
+        CREATE VIEW staged AS SELECT spans.* REPLACE (
+                coalesce(mapped, stage, if(is_evaluator OR {by_name}, 'evaluation'::stage, NULL)) AS stage),
+            CASE WHEN has_usage THEN span END AS payer
+        FROM spans LEFT JOIN named USING (name)""")
+    guessed = db.rows(f"""
+        SELECT DISTINCT left(name, 60) FROM spans JOIN named USING (name)
+        WHERE mapped IS NULL AND stage IS NULL AND NOT is_evaluator AND {by_name}""")
+    db.assume([name for (name,) in guessed], Kind.EVALUATOR_BY_NAME)
+
+
+def _inherit(db: Database, lacking: list[str]) -> None:
+    """Make ``parents``, each with its own labels or its nearest ancestor's. A ``payer`` has usage."""
+    names = ["payer", *lacking]
+    db.run(f"""
+        CREATE TABLE parents AS SELECT trace, span, parent, parent AS above, {", ".join(names)}
+        FROM staged s WHERE EXISTS (SELECT 1 FROM spans c WHERE c.trace = s.trace AND c.parent = s.span)""")
+    inherited = ", ".join(f"coalesce(s.{name}, p.{name}) AS {name}" for name in names)
+    # Each pass doubles the number of generations that a row has taken in.
+    for _ in range(MAX_DEPTH.bit_length()):
+        linked = "JOIN parents p ON p.trace = s.trace AND p.span = s.above"
+        if not db.value(f"SELECT count(*) FROM parents s {linked}"):
+            break
+        db.run(f"""
+            CREATE OR REPLACE TABLE parents AS SELECT s.trace, s.span, s.parent, p.above, {inherited}
+            FROM parents s LEFT {linked}""")
+    else:
+        raise InputError(f"Some spans are their own ancestors, or are nested over {MAX_DEPTH:,} deep.")
+
+
+def _find_repeating_parents(db: Database) -> int:
+    """Make ``repeating``: the spans above a call. If that call is ``paid``, their own usage repeats it."""
+    nested = db.value("SELECT count(*) FROM spans SEMI JOIN parents USING (trace, span) WHERE has_usage OR is_call")
+    db.run(f"""
+        CREATE TABLE repeating AS WITH RECURSIVE above(trace, span, paid) AS (
+            SELECT DISTINCT trace, parent, has_usage FROM spans WHERE (has_usage OR is_call) AND {nested > 0}
+            UNION SELECT trace, parent, paid FROM parents JOIN above USING (trace, span))
+        SELECT trace, span, bool_or(paid) AS paid FROM above GROUP BY ALL""")
+    if not nested:
+        return 0
+    rows = db.value("SELECT count(*) FROM spans JOIN repeating USING (trace, span) WHERE has_usage AND paid")
+    db.account("duplicated", rows, Kind.REPEATING_PARENTS)
+    differing = db.value("""
+        WITH tokens AS (
+            SELECT trace, span, parent, input_tokens + output_tokens AS own FROM spans WHERE has_usage
+        ), children AS (
+            SELECT c.trace, p.payer AS span, sum(own) AS below
+            FROM tokens c JOIN parents p ON p.trace = c.trace AND p.span = c.parent GROUP BY ALL)
+        SELECT count(*) FROM tokens JOIN children USING (trace, span) WHERE own <> below""")
+    db.assume(differing, Kind.DIFFERING_PARENTS)
+    return int(rows)
+
+
+def _create_traces(db: Database, lacking: list[str], filled: dict[str, int]) -> None:
+    """Make ``traces``, with what holds for the whole of each."""
+
+    def agree(name: str) -> str:
+        values = f"CASE WHEN {name} IS NOT NULL THEN hash({name}) END"
+        return f"min({values}) IS NOT DISTINCT FROM max({values})" if filled[name] else "true"
+
+    columns = [f"if({agree(name)}, any_value({name}), NULL) AS {name}" for name in _OF_RUN if name in lacking]
+    for name in VERDICTS:
+        # A verdict of the whole trace may have been copied onto each of its spans.
+        copied = f"count({name}) >= count_if(span <> 0) AND {agree(name)} AND count_if(parent = 0) = 1"
+        columns.append(f"{copied if filled[name] else 'false'} AS copied_{name}")
+    title = "coalesce(min(trace_name), min(CASE WHEN parent = 0 THEN name END))"
+    db.run(f"""
+        CREATE TABLE traces AS SELECT trace, {", ".join(columns)},
+            {title if filled["task"] < filled["span"] else "''"} AS title,
+            {agree("task")} AND {agree("run_id")} AS one_run,
+            min(started_at) AS started_at, max(ended_at) AS ended_at, max(attempt) AS last_attempt
+        FROM spans GROUP BY trace""")
+
+
+def _labelled(mapping: Mapping, lacking: list[str]) -> str:
+    """SQL for each span with its own labels, else its parent's, else its trace's."""
+    defaults = {"task": literal(mapping.task.strip()) if mapping.task else "NULL"}
+    defaults |= {"run_id": "s.trace_id", "stage": "'generation'::stage"}
+    columns = {}
+    for name in _INHERITED:
+        own, parents, traces = f"s.{name}", f"p.{name}", f"t.{name}"
+        places = [own] if name not in lacking else [own, parents, traces] if name in _OF_RUN else [own, parents]
+        columns[name] = f"coalesce({', '.join(places)}, {defaults.get(name, 'NULL')})"
+    for name in VERDICTS:
+        columns[name] = f"coalesce(v.{name}, if(s.parent = 0 OR NOT t.copied_{name}, s.{name}, NULL))"
+    if mapping.pass_at is not None:
+        columns["passed"] = f"coalesce({columns['score']} >= {mapping.pass_at}::DOUBLE, {columns['passed']})"
+    # A span without usage is no call of its own if one below it is, or if one above it holds its usage.
+    columns["is_call"] = """CASE WHEN s.has_usage THEN r.paid IS NOT TRUE
+        ELSE s.is_call AND r.span IS NULL AND (s.failed OR p.payer IS NULL OR payer.paid IS TRUE) END"""
+    return f"""
+        SELECT s.* REPLACE ({", ".join(f"{value} AS {name}" for name, value in columns.items())}),
+            s.has_usage AND r.paid AS repeats, t.title, t.last_attempt, t.one_run,
+            (s.started_at IS NOT NULL OR s.latency_ms IS NOT NULL) AND CASE WHEN own.span IS NULL
+                THEN s.stage IS NOT NULL OR s.attempt IS NOT NULL
+                ELSE s.stage IS NOT DISTINCT FROM 'evaluation' END AS is_step,
+            s.attempt IS NOT NULL AS has_attempt,
+            s.span = 0 OR s.parent = 0 AND own.span IS NOT NULL AND s.stage IS NULL AS is_top,
+            CASE WHEN t.one_run THEN t.started_at END AS run_started_at,
+            CASE WHEN t.one_run THEN t.ended_at END AS run_ended_at
+        FROM staged s JOIN traces t ON t.trace = s.trace
+        LEFT JOIN parents p ON p.trace = s.trace AND p.span = s.parent
+        LEFT JOIN parents own ON own.trace = s.trace AND own.span = s.span
+        LEFT JOIN repeating r ON r.trace = s.trace AND r.span = s.span
+        LEFT JOIN repeating payer ON payer.trace = s.trace AND payer.span = p.payer
+        LEFT JOIN verdicts v ON v.trace = s.trace AND v.span = s.span"""
+
+
+def _create_traced(db: Database, labelled: str, empty: set[str]) -> int:
+    of_calls = ("model", "logged_usd", *(name for name in STORED if name.endswith("_tokens")))
+    title = f"if(strlen(title) <= {MAX_NAME_CHARACTERS}, tidy(title), NULL)"
+    computed = {name: f"CASE WHEN is_call THEN {name} END" for name in of_calls} | {
+        "task": f"coalesce(task, {title}, '{UNNAMED}')",
+        "attempt": "coalesce(attempt, CASE WHEN is_top AND one_run THEN last_attempt END)",
+        "failed": "failed AND is_call",
+        "timed": "is_call OR is_step",
+        "of_whole_run": "is_top AND NOT has_attempt AND passed IS NOT NULL",
+    }
+    columns = ", ".join(f"{computed.get(name, name)} AS {name}" for name in STORED if name not in empty)
+    outcome = " OR ".join(f"{name} IS NOT NULL" for name in _OUTCOMES if name not in empty)
+    return int(
+        db.value(f"""
+        CREATE TABLE traced AS SELECT {columns}, task IS NULL AS by_name, repeats, span, is_top
+        FROM ({labelled}) WHERE is_call OR is_step OR has_attempt AND NOT is_top OR {outcome}""")
+    )

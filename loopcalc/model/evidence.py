@@ -1,0 +1,86 @@
+"""What has been measured about a task, and the table of runs that it gives together with the sheet's guesses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+import numpy as np
+
+from loopcalc.model import guessed
+from loopcalc.model.costs import Pricing
+from loopcalc.model.exits import with_profile
+from loopcalc.model.judge import JudgeError, Labels
+from loopcalc.model.logged import logged_table
+from loopcalc.model.logged_runs import LoggedRuns
+from loopcalc.model.runs import RunTable, total
+from loopcalc.model.task import MAX_ATTEMPTS, Task
+from loopcalc.notes import Kind, Note
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    pricing: Pricing
+    logged: LoggedRuns | None = None
+    labels: Labels | None = None
+    coverage: float = 1.0
+    """The share of the log's inputs that ``logged`` holds."""
+    notes: tuple[Note, ...] = ()
+
+    def priced_on(self, day: datetime) -> "Evidence":
+        return replace(self, pricing=replace(self.pricing, when=day))
+
+    def with_runs(self, logged: LoggedRuns) -> "Evidence":
+        """With these runs or, if their model changed, those since."""
+        if not logged.runs or (changed := logged.model_changed_at()) is None:
+            return replace(self, logged=logged if logged.runs else None)
+        recent = logged.where(logged.started_s >= changed)
+        note = Note(Kind.MODEL_CHANGED, day=datetime.fromtimestamp(changed, UTC).date(), runs=recent.runs)
+        return replace(self, logged=recent, notes=(note,))
+
+    def thinned(self, max_runs: int) -> "Evidence":
+        """With a sample of the runs, for sliders and searches."""
+        if self.logged is None or self.logged.runs <= max_runs:
+            return self
+        sample = self.logged.thinned(max_runs)
+        coverage = len(np.unique(sample.input)) / len(np.unique(self.logged.input))
+        note = Note(Kind.THINNED, used=max_runs, runs=self.logged.runs)
+        return replace(self, logged=sample, coverage=self.coverage * coverage, notes=(*self.notes, note))
+
+    def with_exits(self, task: Task) -> tuple[Task, tuple[Note, ...]]:
+        """The task with its blank exits filled in, and a note on each assumption."""
+        filled, notes = with_profile(task), []
+        if task.risk and (columns := sorted(filled.given().keys() - task.given().keys())):
+            notes.append(Note(Kind.FROM_RISK, risk=task.risk, exits={name: getattr(filled, name) for name in columns}))
+        if task.evaluate != "inline":
+            # Without a verdict in time there is nothing to retry on.
+            filled = filled.what_if(max_attempts=1, on_unpassed="deliver_last")
+        elif filled.max_attempts is None and self.logged is not None:
+            filled = filled.what_if(max_attempts=min(int(self.logged.attempt.max()), MAX_ATTEMPTS))
+            notes.append(Note(Kind.CAP_FROM_LOG, cap=filled.max_attempts))
+        return filled, tuple(notes)
+
+    def judge_error(self, task: Task) -> JudgeError:
+        """From the labels where they give both error rates, or where the sheet gives none."""
+        if self.labels is not None and any(self.labels.counts()):
+            measured = JudgeError.measured(self.labels)
+            if not np.isnan(measured.false_pass + measured.false_fail) or task.false_pass_rate is None:
+                return measured
+        return task.judge_error
+
+    def table(self, task: Task, rows: int | None = None) -> RunTable:
+        """The task's runs up to its cap."""
+        judge, rows = self.judge_error(task), rows or guessed.rows_for(task)
+        if self.logged is None:
+            table = guessed.guessed_table(task, judge, self.pricing, rows)
+        else:
+            table = logged_table(task, self.logged, judge, self.pricing, rows)
+        opening, checked = table.parts[0].attempts[0], self.logged is not None and self.logged.has_truth
+        return replace(
+            table,
+            sample=table.sample and replace(table.sample, coverage=self.coverage),
+            contradiction=None if checked else judge.contradiction(total(opening.passes, opening.rows) / opening.rows),
+        )
+
+
+Inputs = Sequence[tuple[Task, Evidence]]
+"""Each task as it is on the sheet, with what has been measured about it."""

@@ -1,0 +1,89 @@
+"""One task's logged attempts as arrays: what a log hands to the forecast."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from loopcalc.model.runs import Bools, Floats, Ints, Stage, Stages
+
+RECENT_RUNS = 9
+MIN_RUNS_BEFORE = 10
+PURITY = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class LoggedRuns:
+    """An element per attempt, sorted by run and then attempt; NaN is unknown.
+
+    The runs of one ``item_id`` are joined into one run, in time order. Runs are numbered from 0 in
+    the order of their ids, so the order of a file's rows changes nothing. Attempts after a pass
+    are kept, because a stricter ``min_score`` needs them.
+    """
+
+    run: Ints
+    attempt: Ints
+    """From 1, without gaps."""
+    input: Ints
+    """Shared by runs with one ``input_id``; a run without one has a number of its own."""
+    started_s: Floats
+    """When the run began, in seconds since 1970 UTC."""
+    stages: Stages[Floats]
+    """A stage's time runs from the end of the one before, so gaps count. Its cost is NaN if a call is unpriced."""
+    evaluated: Bools
+    """Whether the attempt has an evaluation row with a time, tokens or a cost. If not, that stage is 0."""
+    turns: Floats
+    """Generation calls that did not fail. The three token counts are summed over these."""
+    input_tokens: Floats
+    output_tokens: Floats
+    cache_read_tokens: Floats
+    models: Ints
+    """Shared by attempts that have the same generation model and the same evaluation model."""
+    passed: Floats
+    score: Floats
+    correct: Floats
+    stop: Ints
+    """On a run's last attempt, the index in ``EXITS`` of its logged stop reason; otherwise -1."""
+
+    @property
+    def runs(self) -> int:
+        return int(self.run[-1]) + 1 if len(self.run) else 0
+
+    @property
+    def has_truth(self) -> bool:
+        return bool(np.isfinite(self.correct).any())
+
+    def where(self, keep: Bools | slice) -> Self:
+        """The chosen attempts, with their runs numbered from 0 again."""
+        columns = {name: column[keep] for name, column in vars(self).items() if name != "stages"}
+        stages = Stages({name: Stage(stage.ms[keep], stage.usd[keep]) for name, stage in self.stages.items()})
+        return type(self)(**columns | {"run": np.cumsum(columns["attempt"] == 1) - 1}, stages=stages)
+
+    def thinned(self, runs: int) -> Self:
+        """At most this many of the runs, evenly spaced by length, verdict and cost, so that their means hold."""
+        if self.runs <= runs:
+            return self
+        keys = (self.stages.usd, self.passed, np.ones(len(self.run)))
+        order = np.lexsort([np.bincount(self.run, np.nan_to_num(key)) for key in keys])
+        chosen = np.zeros(self.runs, dtype=bool)
+        chosen[order[((np.arange(runs) + 0.5) * self.runs / runs).astype(int)]] = True
+        return self.where(chosen[self.run])
+
+    def model_changed_at(self) -> float | None:
+        """When the first attempt's models changed, if they did.
+
+        A change means that the models of the latest runs serve nine in ten runs after some moment and
+        at most one in ten before it. A fallback or a steady mix of models is no change.
+        """
+        started, models = self.started_s[self.attempt == 1], self.models[self.attempt == 1]
+        order = np.argsort(started, kind="stable")[: np.isfinite(started).sum()]
+        if len(order) <= MIN_RUNS_BEFORE:
+            return None
+        recent, counts = np.unique(models[order[-RECENT_RUNS:]], return_counts=True)
+        current = models[order] == recent[counts.argmax()]
+        split = int(np.cumsum(2 * current[::-1] - 1)[::-1].argmax())
+        if split < MIN_RUNS_BEFORE or len(order) - split <= RECENT_RUNS // 2:
+            return None
+        before = current[max(0, split - 20 * MIN_RUNS_BEFORE) : split]
+        is_change = current[split:].mean() >= PURITY and before.mean() <= 1 - PURITY
+        return float(started[order[split]]) if is_change else None

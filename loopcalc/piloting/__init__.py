@@ -1,0 +1,1 @@
+"""The user's own loop, run under the exits and logged."""

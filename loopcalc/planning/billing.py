@@ -1,0 +1,95 @@
+"""What a month of runs is billed: expected, at its ceiling, and at the top of its range. NaN is unknown."""
+
+import bisect
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from loopcalc.model.latency import Z95
+from loopcalc.model.outcome import Outcome
+from loopcalc.model.runs import Cells, Floats, or_nan, spread
+from loopcalc.model.task import Basis, Task
+from loopcalc.planning.sampling import DRAWS, middle, scores
+from loopcalc.planning.uncertainty import Uncertainty
+from loopcalc.results import tidy
+
+DAYS_IN_MONTH = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Billing:
+    task: Task
+    outcome: Outcome
+    uncertainty: Uncertainty
+
+    @property
+    def basis(self) -> Basis:
+        """The basis asked for, or the default one; the ceiling where attempts are not known."""
+        outcome = self.outcome
+        beyond_the_log = not outcome.judged and self.task.cap > len(outcome.table.parts[0].attempts)
+        if not outcome.predictable or beyond_the_log:
+            return "ceiling"
+        return self.task.basis or ("ceiling" if outcome.table.measured_runs is None else "p95")
+
+    def _uncapped(self, volume: Cells, admitted: float, per_run: Cells) -> Cells:
+        return volume * (admitted * (per_run if admitted else 0.0) + (1 - admitted) * self.task.bypass_cost_usd)
+
+    @property
+    def _hand_over_usd(self) -> float:
+        budget = self.task.monthly_budget_usd
+        return budget if self.task.hand_over_at_budget and budget is not None else math.inf
+
+    def on(self, basis: Basis | None = None, admitted: float | None = None) -> float:
+        """The bill when this share of the volume enters the loop; by default, on the task's own basis and share."""
+        basis, admitted = basis or self.basis, self.task.admit_share if admitted is None else admitted
+        per_run = self.outcome.ceiling_usd if basis == "ceiling" else self.outcome.cost_usd
+        bill = min(float(self._uncapped(or_nan(self.task.monthly_volume), admitted, per_run)), self._hand_over_usd)
+        if basis == "p95" and not math.isnan(bill):
+            bill = max(bill, middle(self.draws(admitted))[1])
+        return tidy(bill)
+
+    def draws(self, admitted: float | None = None, luck_only: bool = False) -> Floats:
+        """Bills that the month may have. With ``luck_only``, the mean cost of a run is taken as known."""
+        task, admitted = self.task, self.task.admit_share if admitted is None else admitted
+        centre = or_nan(task.monthly_volume)
+        ends = filter(None, (task.monthly_volume_p05, task.monthly_volume_p95))
+        sigmas = [abs(math.log(end / centre)) / Z95 for end in ends if centre > 0]
+        volume = centre * np.exp(np.where(scores(5) < 0, sigmas[0], sigmas[-1]) * scores(5)) if sigmas else centre
+        per_run = self.uncertainty.mean_costs(volume * admitted, luck_only)
+        return spread(np.minimum(self._uncapped(volume, admitted, per_run), self._hand_over_usd), DRAWS)
+
+    def most_admitted(self, budget: float, parts: float) -> int:
+        """How many of so many equal parts of the volume fit the budget; -1 if even bypassing all is too dear.
+
+        It is a search, because a p95 bill is not in proportion to the share.
+        """
+        counts = range(int(tidy(parts * self.task.admit_share)) + 1)
+        return bisect.bisect(counts, budget, key=lambda count: self.on(admitted=count / parts)) - 1
+
+    @cached_property
+    def served_share(self) -> float:
+        """The share of the month before an expected bill reaches the budget and people take over."""
+        volume, limit = or_nan(self.task.monthly_volume), self._hand_over_usd
+        bill = tidy(float(self._uncapped(volume, self.task.admit_share, self.outcome.cost_usd)))
+        return 1.0 if limit == math.inf or bill <= limit else limit / bill
+
+    @property
+    def hand_over_day(self) -> int | None:
+        return max(math.ceil(self.served_share * DAYS_IN_MONTH), 1) if self.served_share < 1 else None
+
+    @property
+    def runs(self) -> float:
+        return or_nan(self.task.monthly_volume) * self.task.admit_share * self.served_share
+
+    @property
+    def to_people(self) -> float:
+        """The items that come after the budget is spent, and those that end unpassed and go to a person."""
+        unpassed = self.runs * (1 - self.outcome.pass_rate) if self.task.on_unpassed == "person" else 0.0
+        return unpassed + or_nan(self.task.monthly_volume) * self.task.admit_share * (1 - self.served_share)
+
+
+def idle_usd(task: Task) -> float:
+    """The bill if no item enters the loop."""
+    return (task.monthly_volume or 0) * task.bypass_cost_usd

@@ -1,0 +1,74 @@
+"""Designs side by side, ranked by the items confirmed done and by what each of those took."""
+
+import math
+
+from loopcalc.model.evidence import Inputs
+from loopcalc.model.exits import RISK_CAPS
+from loopcalc.model.latency import Z95, sigma
+from loopcalc.planning.forecast import Forecast, forecast
+from loopcalc.planning.loop import Loop, loops
+from loopcalc.planning.verdict import Verdict, verdict
+from loopcalc.results import Result, Results, product, ratio, sum_known, unlisted, via
+
+
+class Design(Result):
+    """Counts and money are for a month."""
+
+    task: str = via("forecast.task")
+    max_attempts: int | None = via("forecast.max_attempts")
+    time_budget_ms: float | None = via("forecast.inputs.time_budget_ms")
+    extrapolated: bool = via("forecast.extrapolated")
+    verdict: str = via("screening.verdict")
+    confirmed_rate: float | None = via("forecast.pass_rate")
+    confirmed: float | None = via("forecast.passed_per_month")
+    rework_attempts: float | None
+    """Attempts after an item's first."""
+    waiting: float | None
+    """Items that stop to wait for evidence or review."""
+    mean_wait_ms: float | None
+    latency_p95_ms: float | None = via("forecast.latency_ms.p95")
+    to_people: float | None = via("forecast.to_people_per_month")
+    monthly_cost_usd: float | None = via("forecast.monthly_cost_usd.expected")
+    people_cost_usd: float | None = via(
+        lambda self: self.to_people and product(self.to_people, self.forecast.person_cost_usd)
+    )
+    cost_per_confirmed_usd: float | None = via(
+        lambda self: ratio(sum_known([self.monthly_cost_usd, self.people_cost_usd]), self.confirmed)
+    )
+    max_monthly_cost_usd: float | None = via("forecast.max_monthly_cost_usd")
+    reset_ceiling_usd: float | None = via(
+        lambda self: (self.screening.if_allowance_resets or {}).get("max_monthly_cost_usd")
+    )
+    """The ceiling if each fresh run reset the allowance."""
+    forecast: Forecast = unlisted()
+    screening: Verdict = unlisted()
+
+
+def design(loop: Loop) -> Design:
+    task, runs, ahead = loop.task, loop.billing.runs, forecast(loop)
+    waits = task.wait_rate * task.waiting_state if loop.evidence.logged is None else math.nan
+    spread = sigma(task.wait_p50_ms, task.wait_p95_ms)
+    mean_wait = product(task.wait_p95_ms, math.exp(spread**2 / 2 - Z95 * spread))
+    return Design(
+        rework_attempts=product(runs, sum_known([ahead.mean_attempts, -1])),
+        waiting=runs * waits,
+        mean_wait_ms=mean_wait if waits > 0 and task.wait_p50_ms is not None else None,
+        forecast=ahead,
+        screening=verdict(loop),
+    )
+
+
+def compare(inputs: Inputs) -> Results[Design]:
+    designs = map(design, loops(inputs))
+    return Results(tuple(sorted(designs, key=lambda each: (-(each.confirmed or 0), each.cost_per_confirmed_usd or 0))))
+
+
+def under_each_risk(inputs: Inputs) -> Results[Design]:
+    """Each task with the exits of each risk profile in place of its own."""
+    blank = {"max_attempts": None, "time_budget_ms": None, "on_unpassed": None}
+    profiled = [
+        (task.replace(**blank, risk=risk, task=f"{task.task} ({risk})"), evidence)
+        for task, evidence in inputs
+        for risk in RISK_CAPS
+    ]
+    return Results(tuple(map(design, loops(profiled))))

@@ -1,0 +1,207 @@
+"""The four gates, and what would pass them. A value at its limit passes, and a gate that lacks an input is unknown."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from loopcalc.model.agent import is_agent
+from loopcalc.model.runs import STAGES
+from loopcalc.model.task import Basis, Task
+from loopcalc.notes import Kind, Note
+from loopcalc.planning.judge import judge
+from loopcalc.results import Result, tidy, via
+
+if TYPE_CHECKING:
+    from loopcalc.planning.loop import Loop
+
+Status = Literal["pass", "fail", "unknown"]
+
+TABLE_ERROR = 0.002
+"""The table's p95 has to beat the formula by more than its own error to replace it."""
+INSTEAD = {
+    "deterministic": Kind.INSTEAD_CODE,
+    "evaluability": Kind.INSTEAD_PEOPLE,
+    "latency": Kind.INSTEAD_FASTER,
+    "cost": Kind.INSTEAD_CHEAPER,
+}
+
+
+class Gate(Result):
+    gate: str
+    status: Status
+    detail: Note
+    value: float | None = None
+    limit: float | None = None
+    headroom: float | None = None
+    """How far the value is on the right side of its limit; negative on the wrong side."""
+    basis: str | None = None
+    flip: Note | None = None
+    way_out: Note | None = via(lambda gate: Note(INSTEAD[gate.gate]) if gate.status == "fail" else None)
+    undecided: Note | None = None
+    """Where more runs or labels could change the answer, how many."""
+
+
+class Gates(NamedTuple):
+    deterministic: Gate
+    evaluability: Gate
+    latency: Gate
+    cost: Gate
+
+    @classmethod
+    def of(cls, loop: Loop) -> Gates:
+        return cls(deterministic(loop.task), evaluability(loop), latency(loop), cost(loop))
+
+    def named(self, status: Status) -> tuple[str, ...]:
+        return tuple(gate.gate for gate in self if gate.status == status)
+
+
+def margin(gates: Iterable[Gate], if_unknown: float) -> float:
+    """The least headroom of any of these gates, as a share of its limit. Negative means that one fails."""
+    known = [gate for gate in gates if gate.status != "unknown"]
+    if any(gate.status == "fail" and (gate.headroom is None or gate.headroom >= 0) for gate in known):
+        return -1.0
+    return min((gate.headroom / (gate.limit or 1) for gate in known if gate.headroom is not None), default=if_unknown)
+
+
+def deterministic(task: Task) -> Gate:
+    if task.deterministic_alternative is None:
+        return Gate("deterministic", "unknown", Note(Kind.NEEDS, columns=["deterministic_alternative"]))
+    if task.deterministic_alternative:
+        return Gate("deterministic", "fail", Note(Kind.CODE_CAN_DO_IT), True, False, flip=Note(Kind.IF_MODEL_NEEDED))
+    return Gate("deterministic", "pass", Note(Kind.NEEDS_A_MODEL), False, False)
+
+
+def evaluability(loop: Loop) -> Gate:
+    evidence, least = loop.evidence, loop.task.min_agreement
+    labelled = judge(evidence.labels) if evidence.labels else None
+    # If the log shows rejections that the labels lack, only passed answers were labelled.
+    one_sided = labelled and labelled.passed_only and evidence.logged and (evidence.logged.passed == 0).any()
+    if labelled and (labelled.agreement is None or one_sided):
+        labelled = None
+    if (value := labelled.agreement if labelled else loop.task.evaluator_agreement) is None:
+        return Gate("evaluability", "unknown", Note(Kind.NEEDS_AGREEMENT), limit=least)
+    headroom, error = round(value - least, 12), evidence.judge_error(loop.task)
+    chance = labelled.better_than_chance is False if labelled else error.false_pass + error.false_fail >= 1
+    flip = Note(Kind.IF_MORE_AGREEMENT, more=-headroom) if headroom < 0 else None
+    flip, undecided = Note(Kind.IF_BETTER_THAN_CHANCE) if chance else flip, None
+    low, high = labelled.intervals["agreement"].ends if labelled else (value, value)
+    if labelled and not (chance or high < least or (labelled.better_than_chance and low >= least)):
+        more = labelled.labels_to_settle(least)
+        flip, undecided = None, Note(Kind.MORE_LABELS, labels=more) if more else Note(Kind.MORE_VARIED_LABELS)
+    interval = {"labels": labelled and labelled.labels, "low": low, "high": high, "unsure": bool(undecided)}
+    detail = Note(Kind.AGREEMENT, value=value, limit=least, chance=chance, **interval)
+    status: Status = "unknown" if undecided else "fail" if flip else "pass"
+    basis = "measured" if labelled else "assumed"
+    return Gate("evaluability", status, detail, value, least, headroom, basis, flip, undecided)
+
+
+def clock_counts(loop: Loop) -> bool:
+    """A clock shorter than one attempt's p95 bounds the wait only by failing ordinary runs."""
+    return loop.task.time_budget_ms is not None and loop.task.time_budget_ms >= tidy(loop.table.bounds[0].ms)
+
+
+def _overshoot_ms(loop: Loop) -> float:
+    """How far a run can go past its clock: by the attempt in flight, unless the clock interrupts it."""
+    if loop.task.time_budget_mode == "interrupt":
+        return 0.0
+    return max(bound.ms for bound in loop.table.bounds[: loop.task.cap]) + loop.table.waiting_p95_ms
+
+
+def ceiling_ms(loop: Loop) -> float:
+    """The wait if every attempt runs and each call takes its p95, or more where stalls make it so."""
+    table, cap = loop.table, loop.task.max_attempts
+    if cap is None:
+        return math.nan
+    ceiling = table.sum_of_p95s_ms(cap)
+    if table.sources.times != "unknown" and table.p95_of_longest_ms(cap) > ceiling * (1 + TABLE_ERROR):
+        ceiling = table.p95_of_longest_ms(cap)
+    if loop.task.time_budget_ms and clock_counts(loop):
+        ceiling = min(ceiling, loop.task.time_budget_ms + _overshoot_ms(loop))
+    return tidy(max(ceiling, loop.outcome.wait_p95_ms) if table.sources.times == "measured" else ceiling)
+
+
+def wait_on_basis(loop: Loop) -> tuple[float, Basis]:
+    """The wait that the latency gate tests."""
+    if loop.task.time_budget_ms and not clock_counts(loop):
+        loop = loop.what_if(time_budget_ms=None)
+    if loop.billing.basis == "ceiling" or math.isnan(loop.outcome.wait_p95_ms):
+        return ceiling_ms(loop), "ceiling"
+    return min(tidy(loop.outcome.wait_p95_ms), ceiling_ms(loop)), "p95"
+
+
+def _blank(task: Task, *columns: str) -> list[str]:
+    return [column for column in columns if getattr(task, column) is None]
+
+
+def _against_limit(name: str, kind: Kind, value: float, limit: float, basis: Basis, ceiling: float) -> Gate:
+    times = value / limit if value >= 1.1 * limit > 0 else None
+    detail = Note(kind, value=value, limit=limit, basis=basis, ceiling=ceiling, times=times)
+    return Gate(name, "pass" if value <= limit else "fail", detail, value, limit, tidy(limit - value), basis)
+
+
+def latency(loop: Loop) -> Gate:
+    task, limit, (value, basis) = loop.task, loop.task.tolerated_latency_ms, wait_on_basis(loop)
+    if limit is not None and not math.isnan(value):
+        kind = Kind.CEILING_WAIT if basis == "ceiling" else Kind.P95_WAIT
+        return _against_limit("latency", kind, value, limit, basis, ceiling_ms(loop))
+    needs = _blank(task, "tolerated_latency_ms", "max_attempts")
+    for name in (name for name, stage in loop.table.bounds[0].items() if math.isnan(stage.ms)):
+        by_turn = name == "generation" and is_agent(task)
+        needs += _blank(task, "max_turns", "turn_p95_ms") if by_turn else [f"{name}_p95_ms"]
+    needs += ["wait_p95_ms"] if math.isnan(loop.table.waiting_p95_ms) else []
+    return Gate("latency", "unknown", Note(Kind.NEEDS, columns=needs or ["tool_p95_ms"]), value, limit, basis=basis)
+
+
+def cost(loop: Loop) -> Gate:
+    value, limit, basis = loop.billing.on(), loop.task.monthly_budget_usd, loop.billing.basis
+    if limit is not None and not math.isnan(value) and (value > limit or not loop.table.unpriced):
+        kind = Kind.CEILING_BILL if basis == "ceiling" else Kind.BILL
+        return _against_limit("cost", kind, value, limit, basis, loop.billing.on("ceiling"))
+    needs = _blank(loop.task, "monthly_budget_usd", "monthly_volume", "max_attempts")
+    unknown = (name for name in STAGES if any(math.isnan(bound[name].usd) for bound in loop.table.bounds))
+    needs += [Note(Kind.STAGE_COST, stage=name) for name in unknown]
+    detail = Note(Kind.NEEDS_PRICES) if loop.table.unpriced else Note(Kind.NEEDS, columns=needs)
+    return Gate("cost", "unknown", detail, value, limit, basis=basis)
+
+
+def items_that_fit(loop: Loop) -> int:
+    return loop.billing.most_admitted(loop.task.monthly_budget_usd or 0, loop.task.monthly_volume or 1)
+
+
+def cap_that_fits(loop: Loop, names: Iterable[str]) -> int:
+    """The highest cap below today's at which none of these gates fails; 0 if there is none."""
+
+    def fails(cap: int) -> bool:
+        lower = loop.capped(cap)
+        return any({"latency": latency, "cost": cost}[name](lower).status == "fail" for name in names)
+
+    return bisect.bisect(range(1, loop.task.cap), False, key=fails)
+
+
+def clock_that_fits(loop: Loop) -> float | None:
+    """The longest clock that bounds the wait at the tolerated one, if it leaves time for an attempt."""
+    clock = (loop.task.tolerated_latency_ms or 0) - _overshoot_ms(loop)
+    return tidy(clock) if clock >= loop.table.bounds[0].ms and clock > 0 else None
+
+
+def last_passing(margin_at: Callable[[float], float], start: float, end: float, whole: bool = False) -> float | None:
+    """The last value, to four figures, with a margin of 0 or more, if the two ends differ in that."""
+    from scipy.optimize import brentq
+
+    def rounded(value: float) -> float:
+        return round(value) if whole else float(f"{value:.6g}")
+
+    at = cache(margin_at)
+    if (at(start) >= 0) == (at(end) >= 0):
+        return None
+    passing, tolerance = start if at(start) >= 0 else end, 0.4 if whole else 1e-12
+    # The nudge makes a margin of exactly 0 a pass, also where it is 0 over a stretch.
+    root = brentq(lambda value: at(rounded(value)) + 1e-12, start, end, xtol=tolerance, rtol=1e-5, maxiter=500)
+    unit = 1 if whole else 10.0 ** (math.floor(math.log10(max(root, 1e-12))) - 3)
+    toward = 1 if passing > root else -1
+    nearby = (rounded((round(root / unit) + toward * step) * unit) for step in range(-1, 3))
+    return next((value for value in nearby if min(start, end) <= value <= max(start, end) and at(value) >= 0), passing)

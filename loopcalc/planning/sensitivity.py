@@ -1,0 +1,154 @@
+"""What matters: how far each input moves the bill and the wait, and where it flips the verdict."""
+
+import math
+from functools import cache
+from typing import Any
+
+from loopcalc.model.evidence import Evidence
+from loopcalc.model.runs import SMALL_ROWS, STAGES, optional
+from loopcalc.model.task import COLUMNS, LIMITS, Task
+from loopcalc.notes import Kind, Note
+from loopcalc.planning.gates import Gates, last_passing, margin
+from loopcalc.planning.loop import Loop
+from loopcalc.planning.verdict import verdict
+from loopcalc.results import Result
+
+SWING = 0.25
+MAX_RUNS = 2**14
+SHARED_SLOWNESS = 0.8
+WIDEST = 1000
+"""A flip is looked for between a thousandth and a thousand times today's value."""
+LIMIT_COLUMNS = ("evaluator_agreement", "min_agreement", "tolerated_latency_ms", "monthly_budget_usd")
+GUESSED_COLUMNS = (
+    *("generation_p95_ms", "evaluation_p95_ms", "generation_cost_usd", "evaluation_cost_usd"),
+    *(f"{stage}_{side}_tokens" for stage in STAGES for side in ("input", "output")),
+    *("context_growth_tokens", "turn_p95_ms", "tool_p95_ms", "turn_growth_tokens", "wait_p95_ms"),
+    *("cached_share", "turns_p95", "max_turns", "wait_rate", "pass_rates", "stall_rate"),
+)
+WHOLE_COLUMNS = ("max_attempts", "max_turns")
+OTHER_COLUMNS = ("monthly_volume", "max_attempts", "time_budget_ms", "admit_share", "bypass_cost_usd")
+
+
+class Swing(Result):
+    """One input, moved down and up with the others held."""
+
+    input: str
+    value: float | None
+    tried: tuple[float | None, ...]
+    monthly_cost_usd: tuple[float | None, ...]
+    latency_p95_ms: tuple[float | None, ...]
+    flips_at: float | None
+    """The last value that passes the gates. For ``pass_rates``, the first rate, with the others in step."""
+
+    def reach(self, figure: str) -> float:
+        down, up = getattr(self, figure)
+        return 0.0 if down is None or up is None else round(abs(up - down), 9)
+
+    @property
+    def reaches(self) -> tuple[float, float]:
+        return self.reach("monthly_cost_usd"), self.reach("latency_p95_ms")
+
+
+class Sensitivity(Result):
+    ROWS = "swings"
+
+    task: str
+    verdict: str
+    monthly_cost_usd: float | None
+    latency_p95_ms: float | None
+    swings: tuple[Swing, ...]
+    undecided: tuple[Note, ...]
+
+    def biggest(self, figure: str) -> list[Swing]:
+        """The swings that move ``monthly_cost_usd`` or ``latency_p95_ms``, the largest first."""
+        moving = (swing for swing in self.swings if swing.reach(figure))
+        return sorted(moving, key=lambda swing: -swing.reach(figure))
+
+
+def value_of(task: Task, column: str) -> float | None:
+    value: float | tuple[float, ...] | None = getattr(task, column)
+    return value[0] if isinstance(value, tuple) else value
+
+
+def moved(task: Task, column: str, value: float) -> dict[str, Any]:
+    """The changes that set an input. Its p50, or the rest of its list or range, keeps in proportion."""
+    factor = value / (value_of(task, column) or math.inf)
+    if COLUMNS[column] == "share list":
+        return {column: (value, *(round(min(rate * factor, 1.0), 3) for rate in getattr(task, column)[1:]))}
+    partners: tuple[str, ...] = ("monthly_volume_p05", "monthly_volume_p95") if column == "monthly_volume" else ()
+    partners += (column.replace("p95", "p50"),) * ("p95" in column)
+    least = {"turns_p50": 1, "monthly_volume_p05": 1e-9}
+    scaled = {name: max(was * factor, least.get(name, 0)) for name in partners if (was := getattr(task, name))}
+    return {**scaled, column: value}
+
+
+def _span(column: str, value: float) -> tuple[float, float]:
+    if COLUMNS[column].startswith("share"):
+        return 0.0, 1.0
+    return (1, LIMITS[column]) if column in LIMITS else (value / WIDEST, min(value * WIDEST, 1e11))
+
+
+def _flip(loop: Loop, column: str, today: float) -> float | None:
+    """The value of one input at which the verdict turns."""
+
+    @cache
+    def margin_at(value: float) -> float:
+        return margin(Gates.of(loop.what_if(SMALL_ROWS, **moved(loop.task, column, value))), if_unknown=1.0)
+
+    low, high = _span(column, today)
+    if column in WHOLE_COLUMNS:
+        high = min(high, max(4 * today, 20))
+    whole = column in WHOLE_COLUMNS or (column == "monthly_volume" and today >= 100)
+    found = (last_passing(margin_at, today, round(end) if whole else end, whole) for end in (low, high))
+    return next((value for value in found if value is not None), None)
+
+
+def measured_columns(loop: Loop) -> set[str]:
+    """The sheet's guesses that move nothing, because the log or the labels have measured them."""
+    logged, sources = loop.evidence.logged, loop.table.sources
+    columns = {"pass_rates"} if sources.pass_rates == "measured" else set()
+    for stage in () if logged is None else STAGES if logged.evaluated.any() else ["generation"]:
+        if sources.times == "measured":
+            columns |= {f"{stage}_p50_ms", f"{stage}_p95_ms"}
+        if sources.costs == "measured":
+            columns |= {f"{stage}_{name}" for name in ("cost_usd", "model", "input_tokens", "output_tokens")}
+    return columns | ({"evaluator_agreement", "false_pass_rate", "false_fail_rate"} if loop.evidence.labels else set())
+
+
+def _swing(loop: Loop, column: str, quick: bool) -> Swing:
+    today = value_of(loop.task, column) or 0.0
+    low, high = _span(column, today)
+    step = max(round(today * SWING), 1) if column in WHOLE_COLUMNS else today * SWING
+    tried = max(today - step, low), min(today + step, high)
+    if column == "shared_slowness":
+        tried = 0.0, max(SHARED_SLOWNESS, today)
+    ends = [loop.what_if(SMALL_ROWS if quick else None, **moved(loop.task, column, value)) for value in tried]
+    bills = tuple(optional(end.billing.on("expected")) for end in ends)
+    waits = tuple(optional(end.outcome.wait_p95_ms) for end in ends)
+    return Swing(column, today, tried, bills, waits, None if quick else _flip(loop, column, today))
+
+
+def sensitivity(task: Task, evidence: Evidence, quick: bool = False) -> Sensitivity:
+    """``quick`` is for sliders: a small table, and no flips."""
+    loop = Loop.of(task, evidence.thinned(MAX_RUNS), SMALL_ROWS if quick else None)
+    bill, runs, sources = loop.billing.on("expected"), loop.billing.runs, loop.table.sources
+    factors = ("price_factor", "time_factor") if "measured" in (sources.times, sources.costs) else ()
+    columns, unmoved = (
+        [*OTHER_COLUMNS, *GUESSED_COLUMNS, *factors, *(() if quick else LIMIT_COLUMNS)],
+        measured_columns(loop),
+    )
+    swings = [
+        _swing(loop, column, quick) for column in columns if value_of(loop.task, column) and column not in unmoved
+    ]
+    swings = [swing for swing in swings if any(swing.reaches) or swing.flips_at is not None]
+    if sources.times == "assumed":
+        swings.append(_swing(loop, "shared_slowness", quick))
+    if loop.table.measured_runs:
+        bills = (bill + (usd - loop.outcome.cost_usd) * runs for usd in loop.uncertainty.cost_per_run(runs).ends)
+        waits = loop.uncertainty.latency_p95(runs)
+        noise = Swing("sampling noise", None, (None, None), tuple(map(optional, bills)), (waits.p05, waits.p95), None)
+        swings += [noise] if any(noise.reaches) else []
+    found = verdict(loop)
+    undecided = tuple(Note(Kind.OF_GATE, gate=gate.gate, note=gate.undecided) for gate in found.gates if gate.undecided)
+    swings.sort(key=lambda swing: swing.reaches, reverse=True)
+    return Sensitivity(task.task, found.verdict, bill, loop.outcome.wait_p95_ms, tuple(swings), undecided)

@@ -1,0 +1,151 @@
+"""A task's verdict: its gates, what would flip or settle them, and the caps and volumes at which it passes."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from loopcalc.model.agent import is_agent
+from loopcalc.model.evidence import Evidence
+from loopcalc.model.guessed import widest
+from loopcalc.model.runs import SMALL_ROWS, optional
+from loopcalc.model.task import MAX_ATTEMPTS, Basis, Task
+from loopcalc.notes import Kind, Note
+from loopcalc.planning import gates
+from loopcalc.planning.gates import Gate, Gates
+from loopcalc.planning.loop import Loop
+from loopcalc.planning.sampling import middle
+from loopcalc.results import Result, via
+
+NARROW_SIGMA = 1.2
+"""About a p95 of seven times the p50. A sum of such lognormals has its p95 well under the sum of their p95s."""
+
+
+class Verdict(Result):
+    task: str
+    verdict: Literal["candidate", "rejected", "incomplete"] = via(
+        lambda self: "rejected" if self.failed_gates else "incomplete" if self.unknown_gates else "candidate"
+    )
+    reason: str | None = via(lambda self: next(iter(self.failed_gates), None))
+    failed_gates: tuple[str, ...] = via(lambda self: self.gates.named("fail"))
+    unknown_gates: tuple[str, ...] = via(lambda self: self.gates.named("unknown"))
+    basis: Basis = via("gates.cost.basis")
+    max_latency_ms: float | None
+    max_monthly_cost_usd: float | None
+    if_allowance_resets: dict[str, float | None] | None
+    gates: Gates
+    notes: tuple[Note, ...]
+    own_columns: dict[str, str]
+
+
+def _flip(loop: Loop, gate: Gate) -> Note:
+    cap = gates.cap_that_fits(loop, [gate.gate]) or None
+    if gate.gate == "latency":
+        clock = gates.clock_that_fits(loop)
+        attempt = None if cap or clock else loop.table.bounds[0].ms
+        return Note(Kind.IF_FASTER, cap=cap, clock=clock, wait=math.ceil(gate.value or 0), attempt=attempt)
+    if (items := gates.items_that_fit(loop)) > 0:
+        return Note(Kind.IF_FEWER_ITEMS, items=items, volume=loop.task.monthly_volume, cap=cap)
+    return Note(Kind.IF_LOWER_CAP, cap=cap) if cap else Note(Kind.IF_MORE_BUDGET, budget=gate.value)
+
+
+def _undecided(loop: Loop, gate: Gate) -> Note | None:
+    """If the limit is inside a measured range: the runs that would take the range clear of it."""
+    runs, limit = loop.table.measured_runs, gate.limit
+    if not runs or limit is None or gate.status == "unknown" or gate.basis == "ceiling":
+        return None
+    if gate.gate == "cost":
+        centre, (low, high) = loop.billing.on("expected"), middle(loop.billing.draws())
+        # More runs shrink the doubt about the mean, but not the luck or the volume of one month.
+        lucky, unlucky = middle(loop.billing.draws(luck_only=True))
+        lasting = (unlucky if centre < limit else lucky) - centre
+    else:
+        centre, (low, high), lasting = loop.outcome.wait_p95_ms, loop.uncertainty.latency_p95(loop.billing.runs).ends, 0
+    if not low < limit < high:
+        return None
+    room, reach = ((end - centre) ** 2 - lasting**2 for end in (limit, high if centre < limit else low))
+    return Note(Kind.MORE_RUNS, runs=max(math.ceil(runs * (reach / room - 1)), 1)) if room > 0 else Note(Kind.TOO_CLOSE)
+
+
+def clock_notes(loop: Loop) -> list[Note]:
+    outcome = loop.outcome
+    if outcome.clock is None:
+        return []
+    if loop.table.sources.times == "unknown":
+        return [Note(Kind.CUT_OFF_UNKNOWN if outcome.cut_off_unknown else Kind.CLOCK_LEFT_OUT)]
+    cut = outcome.exit_share("time_budget") if outcome.predictable else None
+    return [Note(Kind.CLOCK, clock=outcome.clock.ms, short=not gates.clock_counts(loop), cut=cut)]
+
+
+def _truth_notes(loop: Loop) -> list[Note]:
+    """A log's checked answers are seldom a fair sample, so they warn and do not decide."""
+    logged = loop.evidence.logged
+    if logged is None or loop.evidence.labels is not None:
+        return []
+    agrees = (logged.passed == logged.correct)[np.isfinite(logged.passed + logged.correct)]
+    poor = len(agrees) and agrees.mean() < loop.task.min_agreement
+    return [Note(Kind.POOR_AGREEMENT_IN_LOG, agreement=agrees.mean(), answers=len(agrees))] if poor else []
+
+
+def verdict(loop: Loop) -> Verdict:
+    def explained(gate: Gate) -> Gate:
+        return replace(
+            gate, flip=_flip(loop, gate) if gate.status == "fail" else None, undecided=_undecided(loop, gate)
+        )
+
+    task, found, resets = loop.task, Gates.of(loop), None
+    found = found._replace(latency=explained(found.latency), cost=explained(found.cost))
+    wait, bill = gates.ceiling_ms(loop), loop.billing.on("ceiling")
+    if (task.max_runs or is_agent(task)) and task.max_attempts:
+        runs = task.max_runs or task.max_attempts
+        again = loop.outcome.ceiling_usd * task.admit_share * (runs - 1) * (task.monthly_volume or 0)
+        resets = {"runs": runs, "max_latency_ms": optional(wait * runs), "max_monthly_cost_usd": optional(bill + again)}
+    notes = (*loop.notes, *clock_notes(loop), *_truth_notes(loop))
+    return Verdict(task.task, wait, bill, resets, found, notes, dict(task.own_columns))
+
+
+def screen(task: Task, evidence: Evidence) -> Verdict:
+    """The verdict, from a table of one row where the formulas alone decide it. That spares importing SciPy."""
+    measured = evidence.logged is not None or task.passed_on_attempt or task.basis not in (None, "ceiling")
+    clock = evidence.with_exits(task)[0].time_budget_ms
+    needs_times = measured or clock or task.wait_rate or is_agent(task) or widest(task) > NARROW_SIGMA
+    return verdict(Loop.of(task, evidence, None if needs_times else 1))
+
+
+@dataclass(frozen=True)
+class Region:
+    cap: int
+    volume: float
+    sheet_volume: float
+    stopped_by: tuple[str | None, ...]
+    """For each cap from 1, the first gate that fails at any volume."""
+    max_volume: tuple[float, ...]
+    """For each cap, the volume up to which the bill fits the budget."""
+
+
+def region(task: Task, evidence: Evidence, sheet_volume: float | None = None) -> Region | None:
+    """None while a gate is unknown, since no part of the map would be a pass."""
+    task = evidence.with_exits(task)[0]
+    cap, volume, budget, tolerated = (
+        task.max_attempts,
+        task.monthly_volume,
+        task.monthly_budget_usd,
+        task.tolerated_latency_ms,
+    )
+    if cap is None or volume is None or budget is None or tolerated is None:
+        return None
+    widened = {"max_attempts": min(10 * (cap // 10 + 1), MAX_ATTEMPTS), "monthly_volume": volume or 1}
+    top = Loop.of(task.what_if(**widened, hand_over_at_budget=False), evidence, SMALL_ROWS)
+    opening = gates.deterministic(task), gates.evaluability(top)
+    failed = next((gate.gate for gate in opening if gate.status == "fail"), None)
+    if not failed and any(gate.status == "unknown" for gate in opening):
+        return None
+    stopped, volumes = [], []
+    for loop in map(top.capped, range(1, top.task.cap + 1)):
+        bill, wait = loop.billing.on(), math.inf if "latency" in stopped else gates.wait_on_basis(loop)[0]
+        if math.isnan(bill + wait):
+            return None
+        stopped.append(failed or ("latency" if wait > tolerated else None))
+        volumes.append((volume or 1) * budget / bill if bill and not task.hand_over_at_budget else math.inf)
+    return Region(cap, volume, sheet_volume or volume, tuple(stopped), tuple(volumes))

@@ -1,0 +1,271 @@
+"""The ways out for a task rejected on latency or cost: what each does to the runs, and what to propose for it.
+
+A way out only sets columns of the sheet, so they combine, and the exits know nothing of them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from loopcalc.model.costs import generation_calls
+from loopcalc.model.evidence import Evidence
+from loopcalc.model.runs import SMALL_ROWS, Attempt, Runs, RunTable, Stage, Stages
+from loopcalc.model.task import Task
+from loopcalc.notes import Kind, Note
+from loopcalc.planning import gates
+from loopcalc.planning.gates import Gates
+from loopcalc.results import Result
+
+if TYPE_CHECKING:
+    from loopcalc.planning.loop import Loop
+
+Proposal = tuple[dict[str, Any], Note | None] | None
+"""The columns to set and a note on them; None where the way out does not suit the task."""
+
+
+@dataclass(frozen=True)
+class WayOut:
+    name: str
+    helps: tuple[str, ...]
+    """The gates that it may pass."""
+    columns: tuple[str, ...]
+    """Those that it adds to the sliders."""
+    propose: Callable[[Loop], Proposal]
+    effect: Callable[[RunTable, Task], RunTable] = lambda table, _: table
+    """What it does to the table of runs, where it is not an exit, a price or a share of the bill."""
+
+
+LATENCY, COST, EITHER = ("latency",), ("cost",), ("latency", "cost")
+WAYS_OUT: list[WayOut] = []
+
+
+def _way_out(
+    name: str, helps: tuple[str, ...], *columns: str, **effect: Any
+) -> Callable[[Callable[[Loop], Proposal]], None]:
+    return lambda propose: WAYS_OUT.append(WayOut(name, helps, columns, propose, **effect))
+
+
+def _each_attempt(table: RunTable, change: Callable[[Attempt], Stages[Any]]) -> RunTable:
+    def changed(runs: Runs) -> Runs:
+        return Runs(tuple(replace(attempt, stages=change(attempt)) for attempt in runs.attempts), runs.share)
+
+    return replace(table, parts=tuple(map(changed, table.parts)), longest=changed(table.longest))
+
+
+def _each_stage(table: RunTable, change: Callable[[Stages[Any]], Stages[Any]]) -> RunTable:
+    """A change that holds for the ceiling as it does for the runs."""
+    return replace(_each_attempt(table, lambda each: change(each.stages)), bounds=tuple(map(change, table.bounds)))
+
+
+def _assumed(loop: Loop, column: str, value: float, best: float, same_quality: bool = False) -> Proposal:
+    """A starting point for what the user has yet to measure, and the value that would be enough alone."""
+    evidence = loop.evidence.thinned(SMALL_ROWS)
+
+    def margin(tried: float) -> float:
+        changed = loop.of(loop.task.what_if(**{column: tried}), evidence, SMALL_ROWS)
+        return gates.margin([gates.latency(changed), gates.cost(changed)], if_unknown=-1.0)
+
+    enough = gates.last_passing(margin, getattr(loop.task, column), best)
+    return {column: value}, Note(
+        Kind.NEVER_ENOUGH if enough is None else Kind.ENOUGH_ALONE, value=enough, quality=same_quality
+    )
+
+
+@_way_out("fewer attempts", EITHER, "max_attempts")
+def _fewer_attempts(loop: Loop) -> Proposal:
+    if loop.task.cap <= 2:
+        return None
+    return {"max_attempts": max(gates.cap_that_fits(loop, Gates.of(loop).named("fail")), 2)}, None
+
+
+@_way_out("no loop", EITHER)
+def _no_loop(loop: Loop) -> Proposal:
+    return ({"max_attempts": 1}, Note(Kind.STILL_EVALUATED)) if loop.task.cap > 1 else None
+
+
+@_way_out("a clock", LATENCY, "time_budget_ms")
+def _clock(loop: Loop) -> Proposal:
+    if clock := gates.clock_that_fits(loop):
+        return {"time_budget_ms": clock}, None
+    return {"time_budget_ms": loop.task.tolerated_latency_ms or 1.0}, Note(Kind.CLOCK_TOO_SHORT)
+
+
+@_way_out("admit a share at random", COST, "admit_share")
+def _random_share(loop: Loop) -> Proposal:
+    if not loop.task.monthly_volume or (items := gates.items_that_fit(loop)) <= 0:
+        return None
+    return {"admit_share": math.floor(items / loop.task.monthly_volume * 1e6) / 1e6}, Note(
+        Kind.ITEMS_A_MONTH, items=items
+    )
+
+
+@_way_out("admit the likely failures", COST, "admitted_pass_rates", "bypass_cost_usd")
+def _likely_failures(loop: Loop) -> Proposal:
+    if not (loop.outcome.judged and loop.task.monthly_volume and gates.items_that_fit(loop) > 0):
+        return None
+    measured, shares = (
+        loop.task.admitted_pass_rates,
+        zip(loop.outcome.shares("passed"), loop.outcome.shares("started"), strict=True),
+    )
+    opening, *later = (round(passed / started, 4) for passed, started in shares if started)
+
+    def screened(share: float) -> dict[str, Any]:
+        """Unless its rates were measured, a perfect screen: the items left out would all pass at once."""
+        rate = round(max(1 - (1 - opening) / share, 0.0), 4) if share else 0.0
+        return {"admit_share": share} | ({} if measured else {"admitted_pass_rates": (rate, *later)})
+
+    def headroom(share: float) -> float:
+        return gates.cost(loop.what_if(SMALL_ROWS, **screened(share))).headroom or 0
+
+    share = gates.last_passing(headroom, loop.task.admit_share, 0)
+    return (screened(share), None if measured else Note(Kind.PERFECT_SCREEN)) if share else None
+
+
+def _prechecked(table: RunTable, task: Task) -> RunTable:
+    """Code rejects a share of the failing answers, which spares their evaluation's cost."""
+    if not (share := task.precheck_share):
+        return table
+
+    def spared(attempt: Attempt) -> Stages[Any]:
+        usd = attempt.stages["evaluation"].usd * (1 - share * (1 - attempt.passes))
+        return attempt.stages.changed("evaluation", usd=usd)
+
+    # At the ceiling, the one answer that passes is still evaluated.
+    usd = [bound["evaluation"].usd for bound in table.bounds]
+    spared_usd = tuple(share * (sum(usd[:cap]) - max(usd[:cap])) for cap in range(1, len(usd) + 1))
+    return replace(_each_attempt(table, spared), spared_usd=spared_usd)
+
+
+@_way_out("a code pre-check", COST, "precheck_share", effect=_prechecked)
+def _precheck(loop: Loop) -> Proposal:
+    return _assumed(loop, "precheck_share", loop.task.precheck_share + (1 - loop.task.precheck_share) / 2, best=0.999)
+
+
+def _cached(table: RunTable, task: Task) -> RunTable:
+    """A hit returns what the loop gave that item before: the same result, for no time and no money."""
+    if not (share := task.cache_hit_share):
+        return table
+    hits = _each_attempt(table, lambda attempt: Stages(dict.fromkeys(attempt.stages, Stage(0.0, 0.0))))
+    parts = [Runs(runs.attempts, runs.share * (1 - share)) for runs in table.parts]
+    parts += [Runs(runs.attempts, runs.share * share) for runs in hits.parts]
+    return replace(table, parts=tuple(parts), looped_share=1 - share)
+
+
+@_way_out("a response cache", EITHER, "cache_hit_share", effect=_cached)
+def _cache(loop: Loop) -> Proposal:
+    return _assumed(
+        loop, "cache_hit_share", loop.task.cache_hit_share + (1 - loop.task.cache_hit_share) / 5, best=0.999
+    )
+
+
+def _on_another_model(table: RunTable, task: Task) -> RunTable:
+    if task.price_factor == task.time_factor == 1:
+        return table
+
+    def scaled(stages: Stages[Any]) -> Stages[Any]:
+        timed = Stages({name: Stage(stage.ms * task.time_factor, stage.usd) for name, stage in stages.items()})
+        return timed.changed("generation", usd=stages["generation"].usd * task.price_factor)
+
+    return _each_stage(table, scaled)
+
+
+@_way_out("a cheaper model", COST, "price_factor", "swap_model", effect=_on_another_model)
+def _cheaper_model(loop: Loop) -> Proposal:
+    return _assumed(loop, "price_factor", loop.task.price_factor / 2, best=0.0, same_quality=True)
+
+
+@_way_out("batch prices", COST, "batch")
+def _batch(loop: Loop) -> Proposal:
+    from_tokens = generation_calls(loop.task, 0) and loop.table.sources.costs == "assumed"
+    return ({"batch": True}, Note(Kind.BATCH_WAITS)) if from_tokens and not loop.task.batch else None
+
+
+UNAWAITED = {"inline": {}, "offline": {"ms": 0.0}, "never": {"ms": 0.0, "usd": 0.0}}
+"""What ``evaluate`` makes of the evaluation stage."""
+
+
+def _unawaited(table: RunTable, task: Task) -> RunTable:
+    zeros = UNAWAITED[task.evaluate]
+    return _each_stage(table, lambda stages: stages.changed("evaluation", **zeros)) if zeros else table
+
+
+@_way_out("evaluate offline", EITHER, "evaluate", effect=_unawaited)
+def _offline(loop: Loop) -> Proposal:
+    return ({"evaluate": "offline"}, Note(Kind.DELIVERED_UNCHECKED)) if loop.task.evaluate == "inline" else None
+
+
+@_way_out("hand over to people", COST, "hand_over_at_budget")
+def _hand_over(loop: Loop) -> Proposal:
+    return {"hand_over_at_budget": True}, None
+
+
+def _hand_over_note(loop: Loop) -> Note | None:
+    day = loop.billing.hand_over_day
+    return (
+        Note(Kind.PEOPLE_TAKE_OVER if day else Kind.PEOPLE_NOT_NEEDED, day=day)
+        if loop.task.hand_over_at_budget
+        else None
+    )
+
+
+def table_of(task: Task, evidence: Evidence, rows: int | None) -> RunTable:
+    """The task's table of runs, under every way out that its columns set."""
+    if task.evaluate != "inline":
+        # What nobody waits or pays for need not be known.
+        free = {"evaluation_cost_usd": 0.0} if task.evaluate == "never" else {}
+        task = task.what_if(evaluation_p50_ms=0.0, evaluation_p95_ms=0.0, **free)
+    table = evidence.table(task, rows)
+    # Last first, so that a pre-check spares only what is still paid for.
+    for way in reversed(WAYS_OUT):
+        table = way.effect(table, task)
+    return table
+
+
+class Rescue(Result):
+    """A way out, tried on one task."""
+
+    rescue: str
+    settings: dict[str, Any]
+    passes: bool
+    failed_gates: tuple[str, ...]
+    monthly_cost_usd: float | None
+    """On the gate's basis, as is ``latency_ms``."""
+    latency_ms: float | None
+    saves_usd: float | None
+    """Of the expected bill."""
+    saves_ms: float | None
+    results_lost: float | None
+    """A month: correct results where the judge's error is known, else passed ones."""
+    note: Note | None
+
+
+def compared(name: str, before: Loop, after: Loop, settings: dict[str, Any], note: Note | None = None) -> Rescue:
+    found, checked = Gates.of(after), not math.isnan(before.outcome.correct_rate + after.outcome.correct_rate)
+    had, has = (
+        each.billing.runs * (each.outcome.correct_rate if checked else each.outcome.pass_rate)
+        for each in (before, after)
+    )
+    return Rescue(
+        rescue=name,
+        settings=settings,
+        passes=all(gate.status == "pass" for gate in found),
+        failed_gates=found.named("fail"),
+        monthly_cost_usd=found.cost.value,
+        latency_ms=found.latency.value,
+        saves_usd=before.billing.on("expected") - after.billing.on("expected"),
+        saves_ms=gates.wait_on_basis(before)[0] - gates.wait_on_basis(after)[0],
+        results_lost=had - has,
+        note=note or _hand_over_note(after),
+    )
+
+
+def rescues(loop: Loop) -> tuple[Rescue, ...]:
+    """Empty unless latency or cost is the reason why the task is rejected."""
+    failed = set(Gates.of(loop).named("fail"))
+    if not failed.issubset(EITHER):
+        return ()
+    proposed = ((way.name, way.propose(loop)) for way in WAYS_OUT if failed.intersection(way.helps))
+    return tuple(compared(name, loop, loop.what_if(**each[0]), *each) for name, each in proposed if each)

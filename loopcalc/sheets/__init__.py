@@ -1,0 +1,1 @@
+"""Small tables as people save them: tasks, labels and prices."""

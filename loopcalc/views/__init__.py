@@ -1,1 +1,0 @@
-"""Terminal text, pictures, sliders and the report: no arithmetic."""
