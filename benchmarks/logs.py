@@ -1,4 +1,4 @@
-"""``observe`` on large synthetic logs, beside a chunked pandas script that gets the same per-task totals."""
+"""``observe`` on large synthetic logs, beside a lean pandas script that gets the same per-task totals."""
 
 import json
 import math
@@ -12,12 +12,14 @@ from pathlib import Path
 
 Row = tuple[str, float, float, str]
 
+RATES = {"gpt-4o": (2.5, 10), "gpt-4o-mini": (0.15, 0.6), "claude-sonnet-4-5": (3, 15)}
 CHUNK_ROWS = 50_000
 TOTALS = ("runs", "calls", "input_tokens", "output_tokens", "cost_usd")
 
 # A run has up to three attempts, each a generation and an evaluation. Every draw is a hash of the seed.
 _CALLS = """
 CREATE MACRO draw(a, b) AS (hash(a * 16 + b + {seed} * 1000000007::BIGINT) % 1000003 + 0.5) / 1000003;
+CREATE MACRO attribute(name, type, content) AS {{key: name, value: json_object(type::VARCHAR, content)}};
 CREATE VIEW calls AS SELECT *,
     began + to_milliseconds((4000 * attempt - 4000 + 2800 * judging::INTEGER)) AS started_at,
     (CASE WHEN judging THEN 150 ELSE 500 END * exp(1.7 * draw(run, 4 + step)))::INTEGER AS latency_ms,
@@ -62,6 +64,30 @@ FROM calls
 """
 
 
+# A line for each batch of about 512 spans, as the collector's file exporter writes them.
+_SPANS = """
+WITH spans AS (SELECT run, {
+    traceId: md5(run::VARCHAR), spanId: left(md5(run || '/' || step), 16),
+    parentSpanId: if(step < 0, '', left(md5(run || '/-1'), 16)), name: if(step < 0, task, 'chat ' || model), kind: 3,
+    startTimeUnixNano: epoch_ns(if(step < 0, began, started_at))::VARCHAR,
+    endTimeUnixNano: epoch_ns(if(step < 0, began + to_milliseconds(4000 * least(passes_on, 3)),
+        started_at + to_milliseconds(latency_ms)))::VARCHAR,
+    attributes: [attribute('task', 'stringValue', task)] || if(step < 0, [], [
+        attribute('attempt', 'intValue', attempt::VARCHAR), attribute('stage', 'stringValue', stage),
+        attribute('gen_ai.operation.name', 'stringValue', 'chat'),
+        attribute('gen_ai.request.model', 'stringValue', model),
+        attribute('gen_ai.response.id', 'stringValue', md5(run || '+' || step)),
+        attribute('gen_ai.usage.input_tokens', 'intValue', input_tokens::VARCHAR),
+        attribute('gen_ai.usage.output_tokens', 'intValue', output_tokens::VARCHAR),
+        attribute('gen_ai.input.messages', 'stringValue', repeat('synthetic prompt ', 13) || run)
+    ]) || if(judging AND step > 0, [attribute('passed', 'boolValue', passed)], []),
+    status: {code: 1}} AS span FROM calls)
+SELECT [{resource: {attributes: [attribute('service.name', 'stringValue', 'synthetic')]},
+    scopeSpans: [{scope: {name: 'loop'}, spans: list(span)}]}] AS resourceSpans
+FROM spans GROUP BY run // 120
+"""
+
+
 def _write(path: Path, query: str, rows: int, tasks: int, seed: int, first: int) -> None:
     import duckdb
 
@@ -82,6 +108,11 @@ def write_langfuse(path: Path, rows: int, tasks: int, seed: int) -> None:
     _write(path, _OBSERVATIONS, rows, tasks, seed, -1)
 
 
+def write_otlp(path: Path, rows: int, tasks: int, seed: int) -> None:
+    """Synthetic OTLP/JSON with GenAI attributes."""
+    _write(path, _SPANS, rows, tasks, seed, -1)
+
+
 def with_loopcalc(path: str) -> dict[str, list[float]]:
     from loopcalc import read_log
     from loopcalc.logs.observe import observe
@@ -89,16 +120,24 @@ def with_loopcalc(path: str) -> dict[str, list[float]]:
     return {task.task: [getattr(task, name) for name in TOTALS] for task in observe(read_log(path)).tasks}
 
 
+def _otlp_calls(path: str) -> Iterator[tuple[str, str, str, int, int]]:
+    with Path(path).open() as file:
+        for group in (group for line in file for group in json.loads(line)["resourceSpans"]):
+            for span in (span for scope in group["scopeSpans"] for span in scope["spans"]):
+                values = {each["key"]: each["value"] for each in span["attributes"]}
+                if model := values.get("gen_ai.request.model"):
+                    tokens = (int(values[f"gen_ai.usage.{side}_tokens"]["intValue"]) for side in ("input", "output"))
+                    yield values["task"]["stringValue"], span["traceId"], model["stringValue"], *tokens
+
+
 def with_pandas(path: str) -> dict[str, list[float]]:
     """Only the totals: no attempts, latencies or checks."""
     import pandas as pd
 
     if path.endswith(".csv"):
-        rates = {"gpt-4o": (2.5, 10), "gpt-4o-mini": (0.15, 0.6), "claude-sonnet-4-5": (3, 15)}
-        columns = ["task", "run_id", "model", "input_tokens", "output_tokens"]
-        calls = pd.concat(pd.read_csv(path, usecols=columns, chunksize=CHUNK_ROWS))
-        input, output = (calls["model"].map({name: rate[side] for name, rate in rates.items()}) for side in (0, 1))
-        calls["cost_usd"] = (calls["input_tokens"] * input + calls["output_tokens"] * output) / 1e6
+        calls = pd.read_csv(path, usecols=["task", "run_id", "model", "input_tokens", "output_tokens"])
+    elif "otlp" in Path(path).name:
+        calls = pd.DataFrame(_otlp_calls(path), columns=["task", "run_id", "model", "input_tokens", "output_tokens"])
     else:
         parts = []
         for chunk in pd.read_json(path, lines=True, chunksize=CHUNK_ROWS, dtype=False):
@@ -109,6 +148,9 @@ def with_pandas(path: str) -> dict[str, list[float]]:
                 part[f"{side}_tokens"] = chunk["usage_details"].str.get(side)
             parts.append(part)
         calls = pd.concat(parts).drop_duplicates(["run_id", "id"])
+    if "model" in calls:
+        input, output = (calls["model"].map({name: rate[side] for name, rate in RATES.items()}) for side in (0, 1))
+        calls["cost_usd"] = (calls["input_tokens"] * input + calls["output_tokens"] * output) / 1e6
     sums = {name: (name, "sum") for name in TOTALS[2:]}
     totals = calls.groupby("task").agg(runs=("run_id", "nunique"), calls=("run_id", "size"), **sums)
     return {task: [float(value) for value in row] for task, *row in totals.itertuples()}
@@ -127,15 +169,16 @@ def _against_pandas(what: str, path: Path) -> Row:
     pairs = (pair for task in ours.keys() | theirs.keys() for pair in zip(ours[task], theirs[task], strict=True))
     if not all(math.isclose(*pair, rel_tol=1e-9) for pair in pairs):
         raise AssertionError(f"{what}: loopcalc and pandas disagree")
-    return what, seconds, baseline, f"{peak:.2f} GB; chunked pandas {its_peak:.2f} GB"
+    return what, seconds, baseline, f"{peak:.2f} GB; pandas {its_peak:.2f} GB"
 
 
 def run() -> Iterator[Row]:
-    for write, name, title in (
-        (write_plain_log, "log.csv", "plain CSV"),
-        (write_langfuse, "log.jsonl", "Langfuse JSONL"),
+    for write, name, title, most in (
+        (write_plain_log, "log.csv", "plain CSV", 2_000_000),
+        (write_otlp, "otlp.jsonl", "OTLP", 400_000),
+        (write_langfuse, "log.jsonl", "Langfuse JSONL", 2_000_000),
     ):
-        for rows in (1_000, 2_000_000):
+        for rows in (1_000, most):
             with tempfile.TemporaryDirectory() as folder:
                 write(path := Path(folder, name), rows, tasks=30, seed=1)
                 yield _against_pandas(f"observe, {rows:,} rows of {title}", path)

@@ -59,7 +59,8 @@ def read_log(source: LogSource, *, mapping: StrPath | None = None, prices: Price
     Log(542 rows of 1 task)
     """
     if isinstance(source, Log):
-        return source
+        own = as_prices(prices)
+        return source if own in (None, source.prices) else source.under(own)
     # Imported here, so that only a command that reads a log waits for DuckDB.
     from loopcalc.logs.mapping import read_mapping
     from loopcalc.logs.reading import load
@@ -94,7 +95,7 @@ def read_inputs(
     for task, name in zip(rows, logged_names(rows, read.tasks if read else ()), strict=True):
         evidence = Evidence(pricing, labels=labelled.get(name_key(task.task), labelled.get(None)))
         if read and name:
-            evidence = evidence.with_runs(read.attempts(name))
+            evidence = replace(evidence, doubts=read.doubts_of(name)).with_runs(read.attempts(name))
         lacks = {Kind.NOT_IN_LOG: read and not name, Kind.NOT_IN_LABELS: labelled and not evidence.labels}
         inputs.append(
             (task, replace(evidence, notes=(*evidence.notes, *(Note(kind) for kind in lacks if lacks[kind]))))

@@ -29,10 +29,12 @@ class Call:
     output_tokens: int
     cache_read_tokens: int
     passed: bool | None
+    number: int | None = None
 
     @property
     def id(self):
-        return f"{self.run_id[-14:]}{self.attempt}{self.stage[0] == 'e':d}"
+        own = f"{self.attempt}{self.stage[0] == 'e':d}" if self.number is None else f"{self.number:02}"
+        return self.run_id[-14:] + own
 
     @property
     def labels(self):
@@ -65,7 +67,7 @@ def zoneless(moment):
 
 
 def plain(runs):
-    rows = [dataclasses.asdict(call) for run in runs for call in run]
+    rows = [{key: cell for key, cell in vars(call).items() if key != "number"} for run in runs for call in run]
     return [row | {"started_at": zoneless(row.pop("start")), "ended_at": zoneless(row.pop("end"))} for row in rows]
 
 
@@ -240,6 +242,7 @@ def litellm(runs):
             "attempt": call.attempt,
             "stage": call.stage,
             "passed": call.passed,
+            "call_id": call.id,
         }
         for call in calls
         if call.passed is not None
@@ -273,6 +276,6 @@ def assert_same_attempts(log, expected):
     assert log.tasks == expected.tasks
     for task in log.tasks:
         ours, theirs = (vars(one.attempts(task)) for one in (log, expected))
-        for name in ours:
+        for name in ours.keys() - {"repriced"}:
             values = (list(each[name].values()) if name == "stages" else each[name] for each in (ours, theirs))
             np.testing.assert_allclose(*values, rtol=1e-12, err_msg=f"{task}: {name}")

@@ -152,7 +152,7 @@ def test_problems_come_together_by_row_and_column(typed):
     found = problems(
         typed(
             "task,run_id,attempt,stage,started_at,ended_at,input_tokens,cost_usd,passed\n"
-            "a,1,0\n\na,,1\na,2,1,review\na,3,1,,01/02/2026 10:00\na,4,1,,2026-11-02,2026-11-01\n"
+            "a,1,-1\n\na,,1\na,2,1,review\na,3,1,,01/02/2026 10:00\na,4,1,,2026-11-02,2026-11-01\n"
             "a,5,1,,,,1.5\na,6,1,,,,,-1\na,7,1,,,,,,maybe\na,8,20000\na,9,1,,2026-11-02 10:00 CST\n"
         )
     )
@@ -176,7 +176,7 @@ def test_problems_come_together_by_row_and_column(typed):
     ("name", "text", "message"),
     [
         ("a.csv", "task,run,attempt\na,1,1\n", "no column is named run_id. Did you mean run?"),
-        ("a.csv", "task,run_id,attempt,input_token\na,1,1,5\n", "Did you mean input_tokens?"),
+        ("a.csv", "task,run_id,attempt,imput_tokens\na,1,1,5\n", "Did you mean input_tokens?"),
         ("a.csv", "task,run_id,attempt,score,Score\na,1,1,5,6\n", "two columns have this name"),
         ("a.csv", "task;run_id;attempt;latency_ms\na;1;1;1.234\n", "could be a fraction or 1234"),
         ("a.csv", "task,run_id,attempt,cost_usd\na,1,1,0,25\n", "row 2: 5 cells under 4 columns"),
@@ -270,11 +270,12 @@ def test_a_bare_verdict_beside_a_call_is_not_another_call(typed):
     assert (totals.calls, totals.unpriced_calls) == (1, 0)
 
 
-def test_a_run_with_a_gap_is_left_out_but_its_money_counts(typed):
+def test_an_attempt_that_is_missing_is_taken_to_be_like_the_next(typed):
     path = typed("task,run_id,attempt,cost_usd\na,1,2,1\na,2,1,2\na,3,1,4\na,3,3,8\nb,1,2,16\n")
     log, observed = read_log(path), seen(path)
-    same(log.attempts("a").stages["generation"].usd, [2])
-    assert (log.accounting.unfinished, observed.tasks[0].cost_usd, observed.totals.cost_usd) == (4, 15, 31)
+    same(log.attempts("a").stages["generation"].usd, [1, 1, 2, 4, 8, 8])
+    assert (observed.tasks[0].cost_usd, observed.totals.cost_usd) == (15, 31)
+    assert "a: The log skips 2 attempts." in log.warnings[0]
 
 
 def test_the_runs_of_an_item_are_joined_in_time_order(typed):

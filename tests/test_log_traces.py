@@ -371,7 +371,7 @@ def test_metadata_that_means_something_else_is_ignored_and_said(tmp_path):
     metadata = {"stage": "production", "task": SECRET * 10, "score": "high"}
     log = read_log(write(tmp_path / "a.jsonl", [row | {"metadata": metadata} for row in LOOP]))
     assert log.tasks == ("root",)
-    assert any("was ignored" in sentence for sentence in log.assumptions)
+    assert any("was ignored" in sentence for sentence in log.warnings)
 
 
 def test_a_huge_prompt_in_a_csv_cell_is_passed_over(tmp_path):

@@ -69,9 +69,9 @@ def test_figures_against_a_plain_count():
     assert task.cost_per_run_usd == pytest.approx(task.cost_usd / 30)
 
 
-def test_pass_rates_count_only_runs_with_a_verdict_and_no_earlier_pass():
+def test_pass_rates_count_runs_with_a_verdict_or_a_retry_and_no_earlier_pass():
     (task,) = seen(runs("PF", "FP", "FF", "?P", "F?")).tasks
-    assert (task.passes, task.verdicts, task.unfinished_runs) == ((1, 2), (4, 3), 1)
+    assert (task.passes, task.verdicts, task.unfinished_runs) == ((1, 2), (5, 3), 1)
 
 
 def test_runs_cut_off_at_random_leave_the_pass_rate_as_it_was():

@@ -338,3 +338,38 @@ def test_the_recorded_logs_replay_to_the_exits_that_fired(name, exits):
     replay = loopcalc.forecast(task.replace(**exits), folder / name)
     assert replay.mean_attempts == pytest.approx(np.mean(attempts))
     assert replay.exits == pytest.approx({each: fired.count(each) / len(fired) for each in replay.exits})
+
+
+ANTHROPIC = {"input_tokens": 50, "output_tokens": 200, "cache_read_input_tokens": 5000}
+WRITES = {"cache_creation_input_tokens": 1000, "cache_creation": {"ephemeral_1h_input_tokens": 1000}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "usd"),
+    [
+        ({"input_tokens": 50, "output_tokens": 200, "cache_read_tokens": 5000}, 0.00465),
+        ({"usage": ANTHROPIC | {"service_tier": "standard"}}, 0.00465),
+        ({"usage": ANTHROPIC | {"input_tokens": 6000}}, 0.0225),
+        ({"usage": ANTHROPIC | WRITES}, 0.01065),
+        ({"usage": ANTHROPIC | {"service_tier": "batch"}}, 0.002325),
+        ({"usage": {"prompt_tokens": 5050, "completion_tokens": 200, "prompt_cache_hit_tokens": 5000}}, 0.00465),
+    ],
+)
+def test_the_limit_and_the_log_price_a_providers_usage_alike(log, fields, usd):
+    """Claude Sonnet 4.5 is $3 in, $15 out, $0.30 read and $6 written for an hour, and half in a batch."""
+
+    def generate(item, feedback):
+        return Call(item, model="claude-sonnet-4-5", **fields)
+
+    with pytest.warns(InputWarning, match="stopped early"):
+        done = pilot(range(9), generate, lambda *_: Call(passed=True, cost_usd=0), THREE, log, max_cost_usd=3.5 * usd)
+    assert (done.finished, done.cost_usd) == (3, pytest.approx(3 * usd))
+    assert loopcalc.observe(log).totals.cost_usd == pytest.approx(3 * usd)
+
+
+def test_usage_of_unknown_meaning_is_named_and_stops_a_pilot_under_a_limit(log):
+    def generate(item, feedback):
+        return Call(item, model="gpt-4o", usage=ANTHROPIC | {"searches": 2})
+
+    with pytest.warns(InputWarning, match="searches"), pytest.raises(InputError, match="no known cost"):
+        pilot(range(3), generate, lambda *_: Call(passed=True, cost_usd=0), THREE, log, max_cost_usd=1)

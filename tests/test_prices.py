@@ -26,7 +26,7 @@ def drawn_calls():
             name = f"{provider.id}/{model.id}"
             when = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(seconds=draw.randrange(2 * 365 * 86_400))
             batch = draw.random() < 0.4
-            if not (tariff := prices.tariff(name, when, batch)):
+            if not (tariff := prices.tariff(name, when, "batch" if batch else None)):
                 continue
             edges = [int(rate.above_tokens) + step for rate in tariff.rates[1:] for step in (0, 1)]
             calls = []

@@ -44,9 +44,9 @@ def test_row_order_changes_nothing():
     assert forecast(task, log).to_dict() == forecast(task, log.sample(frac=1, random_state=0)).to_dict()
 
 
-def test_attempts_after_a_pass_are_dropped():
+def test_attempts_after_a_pass_are_paid_for_but_are_no_attempts():
     found = forecast(bare(max_attempts=3), log_of([1, 0, 1], [0, 1], cost_usd=1))
-    assert (found.mean_attempts, found.cost_per_run_usd, found.pass_rate) == (1.5, 1.5, 1)
+    assert (found.mean_attempts, found.cost_per_run_usd, found.pass_rate) == (1.5, 2.5, 1)
 
 
 def test_a_run_that_stopped_early_is_censored():

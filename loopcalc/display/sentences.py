@@ -44,6 +44,11 @@ class Kind(Enum):
     NOT_IN_LOG = "The log has no runs of this task, so the sheet's guesses stand."
     NOT_IN_LABELS = "The labels have no rows of this task, so the sheet's guesses stand."
     MODEL_CHANGED = "The model changed on {day}, so only the {runs:count} runs since then are used."
+    FEW_ON_NEW_MODEL = (
+        "The last {runs:some run} used another model. That is too few to stand for next month, so all runs are used."
+    )
+    REPRICED = "Prices differ from those in the log's time, so the forecast takes those of {day}."
+    OVERHEAD = "Calls outside the attempts add {usd:usd}{ms:? and {ms:ms}} to an average run."
     THINNED = "This view uses {used:count} of the {runs:count} runs; commands and reports use all."
     EXTRAPOLATED_RATES = (
         "From attempt {attempt} the pass rates are extrapolated ({rates:rates}): the items left are harder."
@@ -61,7 +66,7 @@ class Kind(Enum):
         "{model}: {input:rate} in, {output:rate} out per million tokens"
         "{above:?, more above {above:count} input tokens} ({source}, on {day})"
     )
-    PRICE_LISTS = "{own:?{own}, then }{library}"
+    PRICE_LISTS = "{own:?{own}, then }{library}{day:?, with models up to {day}}"
     NOT_LISTED = "{model}: no price in {lists}"
     NO_PRICE = "{model} has no known price, so its cost is unknown. Add it to a price file."
     TOKEN_COLUMNS_UNUSED = "Token growth, caching and batch rates count only where cost is priced from tokens."
@@ -83,6 +88,7 @@ class Kind(Enum):
     STAGE_COST = "{stage}_cost_usd (or tokens and a model with a price)"
     NEEDS_AGREEMENT = "needs evaluator_agreement, or labels on passed and failed answers"
     NEEDS_PRICES = "needs a price for every model in the log"
+    IN_DOUBT = "{detail}, but a doubt about the log could turn that: {doubt:clause}"
     NEEDS_A_MODEL = "it needs a model"
     CODE_CAN_DO_IT = "plain code can do it"
     AGREEMENT = (
@@ -200,11 +206,11 @@ class Kind(Enum):
     ORPHAN_SPANS = "Spans whose parent is not in these files, so that the export may be partial: {found:count}."
     OTHER_SPANS = "spans with no call or verdict, such as tools and roots"
     EVALUATOR_BY_NAME = "Spans named {found:few} are taken to be the evaluator."
-    REPEATING_PARENTS = "parents that repeat the usage of the spans below them"
-    DIFFERING_PARENTS = "Parents whose usage differs from that below them, which was taken: {found:count}."
+    REPEATING_PARENTS = "parents and agents that repeat the usage of their calls"
+    DIFFERING_PARENTS = "Spans with more usage than the calls below them, which alone are counted: {found:count}."
     TOTALS = "rows of totals"
     NO_CALLS = "No model call was found. Does the export have the spans with usage?"
-    OUTSIDE_LOOP = "rows in no attempt of a loop; their cost counts"
+    OUTSIDE_LOOP = "rows in no attempt; their cost counts, and within a run it is that run's overhead"
     NEVER_ENDED = "calls that never ended"
     UNPRICED_MODEL = "calls of a model without a price: {models:few}. Add it to a price file"
     NO_MODEL = "calls with tokens, but no model and no cost"
@@ -223,8 +229,50 @@ class Kind(Enum):
         "Evaluation rows with no model, tokens or cost, taken for checks in code that cost nothing: {found:count}."
     )
     LOGGED_COST_WINS = "The logged cost of {found:few} is used, not that in {file}."
-    ATTEMPT_MISSING = "rows of runs with an attempt missing; their cost counts"
-    VERDICT_OF_RUN = "Where only a whole run has a verdict, the attempts before its last have failed."
+    OF_TASKS = "{tasks:few}: {note}"
+    FILES_NOT_READ = "These files were not read, as their names do not end like a log's: {found:few}."
+    OTHER_LOG_RECORDS = "OTLP log records that are not evaluations"
+    METRICS = "batches of OTLP metrics"
+    BESIDE_MAPPED_ROWS = "records at {place}, which have fewer of the mapping's columns than the rows have"
+    TWIN_SPANS = "second spans of one call, from another instrumentor or a gateway"
+    EVERY_ROW_REPEATS = (
+        "Every row of a file stands {found} times, and each is counted. If it was appended again, remove the copies."
+    )
+    INPUT_EXCLUDES_CACHE = (
+        "Calls whose cache was added to their input, as other calls show that their source leaves it out: "
+        "{found:count}."
+    )
+    UNKNOWN_USAGE = "calls with a usage key of unknown meaning: {keys:few}. Name it under [usage] in a mapping"
+    UNKNOWN_USAGE_IN_PILOT = "A call's cost is unknown, as is the meaning of {keys:few} in its usage. Give cost_usd."
+    REFUSED_CALLS = "Failed calls whose tokens only the trace store had counted, and which cost nothing: {found:count}."
+    COST_FAR_OFF = (
+        "The logged cost of {found:some call} of {models:few} is {usd:usd}, where the tokens' price is {listed:usd}. "
+        "The logged cost is used: correct it if it is wrong, or give the true rate in a price file."
+    )
+    PRICE_ROW_UNUSED = "The row {found} in {file} does not apply to the log's {models:few}. If it should, spell it so."
+    SPELLINGS_JOINED = "Names that differ only in letter case or spacing are one task: {found:few}."
+    RUN_IDS_REUSED = "A run_id that came back after its run had ended starts another run, {found:some time}."
+    ATTEMPTS_MISSING = (
+        "The log skips {found:some attempt}. Each is taken to have failed, at the cost and time of the next one "
+        "logged. Log every attempt."
+    )
+    NOT_AN_ATTEMPT = (
+        "{task}, attempt: a run has attempt {attempt:count} and hardly any before it. Count attempts within each run."
+    )
+    IN_NO_RUN = "Calls for {found:usd} have this task's name but belong to no run, so forecasts leave them out."
+    SEVERAL_VERDICTS = (
+        "An attempt with several verdicts passes if {rule:rule}{told:?, which agrees with the retries}. "
+        "A mapping's votes can say otherwise."
+    )
+    NO_READING_FITS = (
+        "{task}, passed: attempts have several verdicts, and whether all, a majority or any must pass, the loop did "
+        "otherwise on at least {wrong:count} of {attempts:count}. Log one verdict for each attempt, or set votes in "
+        "a mapping."
+    )
+    OUTCOME_ON_EVERY_ROW = "Each row has its run's outcome as passed, so the attempts before the last had failed."
+    BLANK_IS_FAILURE = "Only passes are logged, so a blank verdict at the cap is a failure, in {found:some run}."
+    BLANK_IS_PASS = "Only failures are logged, so a blank last verdict is a pass, in {found:some run}."
+    RETRIED_HAD_FAILED = "An attempt that has no verdict and was retried had failed."
 
     # The month.
     CAP_KEEPS_FIRING = "the cap keeps firing: narrow or split the task, rather than raise the cap"
@@ -262,10 +310,12 @@ FORMATS: dict[str, Callable[[Any], str]] = {
     "ten": lambda names: listed(sorted(set(map(str, names))), 10),
     "items": lambda share: "every item" if share == 1 else f"{percent(share)} of the items",
     "lower": lambda sentence: sentence[0].lower() + sentence[1:],
+    "clause": lambda sentence: sentence[0].lower() + sentence[1:].removesuffix("."),
     "lower exits": lambda settings: exits(settings).lower(),
     "names": lambda names: listed(name.replace("_", " ") for name in names),
     "rate": lambda price: f"${price:.2f}" if price % 1 and round(price, 2) == price else f"${price:g}",
     "rates": _rates,
+    "rule": {"all": "all are passes", "majority": "most are passes", "any": "any is a pass"}.__getitem__,
 }
 
 

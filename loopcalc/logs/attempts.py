@@ -4,13 +4,16 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from loopcalc.errors import InputError
+from loopcalc.logs import verdicts
 from loopcalc.logs.database import Database, literal
+from loopcalc.logs.log import Reading
 from loopcalc.model.exits import EXITS
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.runs import STAGES, Bools, Floats, Ints, Stage, Stages
-from loopcalc.notes import Kind
+from loopcalc.model.task import MAX_ATTEMPTS
+from loopcalc.notes import Kind, Note
 from loopcalc.sheets import cells
 
 SPELLINGS = {
@@ -25,57 +28,108 @@ SPELLINGS = {
 Columns = dict[str, Any]
 
 
-def by_task(db: Database) -> dict[str, LoggedRuns]:
-    """Every task's attempts, as slices of one set of arrays."""
-    columns = _fetch(db)
+def by_task(db: Database, votes: str | None) -> dict[str, tuple[LoggedRuns, Reading]]:
+    """Every task's attempts, as slices of one set of arrays, and how its verdicts were read."""
+    names = dict(db.rows("SELECT hash(task), task FROM (SELECT DISTINCT task FROM logged)"))
+    columns, stray = _with_overhead(_fetch(db))
     if not len(columns["task"]):
         return {}
-    names = dict(db.rows("SELECT hash(task), task FROM (SELECT DISTINCT task FROM logged)"))
-    new_run = _changes(columns["task"]) | _changes(columns.pop("run"))
-    _time(columns, new_run)
+    new_run = columns["new_run"]
     # Numbered in the order of the ids; the runs of an item then take the number of the first.
-    columns["run"], columns["new_run"] = np.cumsum(new_run), new_run
+    columns["run"] = np.cumsum(new_run)
+    _time(columns, new_run)
     if (item := _of_run(columns.pop("item"), new_run)).any():
-        joined = pd.Series(columns["run"]).groupby(item).transform("min").to_numpy()
-        columns["run"] = np.where(item > 0, joined, columns["run"])
-        order = np.lexsort((columns["started_s"], columns["run"]))
-        columns = {name: column[order] for name, column in columns.items()}
+        _, earliest, number = np.unique(item, return_index=True, return_inverse=True)
+        columns["run"] = np.where(item > 0, columns["run"][earliest][number], columns["run"])
+        columns = _taken(columns, np.lexsort((columns["started_s"], columns["run"])))
+    columns = _with_missing_attempts(columns, names)
 
     first = _changes(columns["run"])
-    follows = ~first & (np.diff(columns["attempt"], prepend=0) == 1)
-    gap = ~(follows | (columns.pop("new_run") & (columns["attempt"] == 1)))
-    broken = _of_run(gap, first)
-    db.account("unfinished", columns.pop("rows")[broken].sum(), Kind.ATTEMPT_MISSING)
-    if broken.any():
-        columns, first = {name: column[~broken] for name, column in columns.items()}, first[~broken]
-    if not len(first):
-        return {}
-
     starts, run = np.flatnonzero(first), np.cumsum(first) - 1
-    last = np.append(first[1:], True)
     columns["attempt"] = np.arange(len(run)) - starts[run] + 1
     columns["started_s"] = columns["started_s"][starts][run]
-    columns["stop"] = np.where(last, columns["stop"], -1).astype(np.int64)
+    columns["stop"] = np.where(np.append(first[1:], True), columns["stop"], -1).astype(np.int64)
     logged_input = _of_run(columns["input"], first)
     columns["input"] = np.where(logged_input > 0, logged_input, run.astype(np.uint64))
-    retried = _of_run(columns.pop("of_whole_run"), first) & ~last & np.isnan(columns["passed"])
-    columns["passed"][retried] = 0
-    db.assume(retried.any(), Kind.VERDICT_OF_RUN)
+    for name in ("overhead_ms", "overhead_usd"):
+        if columns[name].any():
+            columns[name] = np.where(first, np.add.reduceat(columns[name], starts)[run], 0.0)
 
-    for column in columns.values():
-        column.flags.writeable = False
     by_name = {}
     bounds = [*np.flatnonzero(_changes(columns["task"])), len(run)]
     for part in map(slice, bounds, bounds[1:]):
-        own = {field.name: columns[field.name][part] for field in fields(LoggedRuns) if field.name != "stages"}
-        own |= {"run": run[part] - run[part.start]} | {name: pd.factorize(own[name])[0] for name in ("input", "models")}
-        stages = Stages({name: Stage(columns[f"{name}_ms"][part], columns[f"{name}_usd"][part]) for name in STAGES})
-        by_name[names[int(columns["task"][part.start])]] = LoggedRuns(**own, stages=stages)
+        own = _taken(columns, part)
+        task = names[int(own["task"][0])]
+        reading = verdicts.read(db, task, own, votes)
+        _doubt_runs(db, task, own, stray.get(int(own["task"][0]), 0.0))
+        own |= {"run": run[part] - run[part.start], "row": np.arange(len(own["run"]))}
+        own |= {name: _numbered(own[name]) for name in ("input", "models")}
+        for column in own.values():
+            column.flags.writeable = False
+        stages = {name: Stage(own[f"{name}_ms"], own[f"{name}_usd"]) for name in (*STAGES, "overhead")}
+        own |= {"overhead": stages.pop("overhead"), "stages": Stages(stages), "repriced": None}
+        by_name[task] = LoggedRuns(**{field.name: own[field.name] for field in fields(LoggedRuns)}), reading
     return by_name
 
 
+def _with_overhead(columns: Columns) -> tuple[Columns, dict[int, float]]:
+    """The attempts alone, with what their run did outside them on the first. Also each task's money in no run."""
+    new_run = _changes(columns["task"]) | _changes(columns.pop("run"))
+    outside = columns["attempt"] == 0
+    own = {
+        "ms": columns["evaluation_ms"],
+        "usd": columns["evaluation_usd"],
+        "start": columns["start"],
+        "end": columns["end"],
+    }
+    if not outside.any():
+        nothing = {
+            f"overhead_{name}": np.broadcast_to(0.0 if name in Stage._fields else np.nan, len(outside)) for name in own
+        }
+        return columns | nothing | {"new_run": new_run}, {}
+    own["ms"] = np.nan_to_num(own["ms"])
+    follows = np.roll(outside, 1) & ~new_run
+    for name, values in own.items():
+        columns[f"overhead_{name}"] = np.where(follows, np.roll(values, 1), 0.0 if name in Stage._fields else np.nan)
+    alone = outside & np.append(new_run[1:], True)
+    tasks, number = np.unique(columns["task"][alone], return_inverse=True)
+    stray = dict(zip(tasks.tolist(), np.bincount(number, np.nan_to_num(own["usd"][alone])).tolist(), strict=True))
+    return _taken(columns | {"new_run": new_run | follows}, ~outside), stray
+
+
+def _with_missing_attempts(columns: Columns, names: dict[int, str]) -> Columns:
+    """An attempt whose number was skipped took place, and failed. It is taken to be like the next one logged."""
+    attempt, before = columns["attempt"], np.roll(columns["attempt"], 1)
+    missing = attempt - 1 - np.where(~_changes(columns["run"]) & (before < attempt), before, 0)
+    if not missing.any():
+        return columns | {"filled": np.broadcast_to(False, len(missing))}
+    if missing.max() > MAX_ATTEMPTS:
+        at = missing.argmax()
+        raise InputError(Note(Kind.NOT_AN_ATTEMPT, task=names[int(columns["task"][at])], attempt=attempt[at]))
+    copies = np.repeat(np.arange(len(missing)), missing + 1)
+    columns, filled = _taken(columns, copies), np.append(copies[1:] == copies[:-1], False)
+    for name in ("yes", "score", "middle_score", "best_score", "correct"):
+        columns[name][filled] = np.nan
+    for name in ("overhead_ms", "overhead_usd"):
+        columns[name][filled] = 0
+    return columns | {"filled": filled}
+
+
+def _doubt_runs(db: Database, task: str, own: Columns, stray_usd: float) -> None:
+    if not (stray_usd or own["filled"].any()):
+        return
+    usd = np.nan_to_num(own["generation_usd"] + own["evaluation_usd"])
+    share = usd[own["filled"]].sum() / usd.sum() if usd.any() else own["filled"].mean()
+    # An attempt that nobody logged may have been free, or twice as dear as the next.
+    db.doubt(int(own["filled"].sum()), Kind.ATTEMPTS_MISSING, task, share, share, gates=("cost", "latency"))
+    db.doubt(stray_usd, Kind.IN_NO_RUN, task, higher=stray_usd / usd.sum() if usd.any() else 0.0)
+
+
 def _fetch(db: Database) -> Columns:
-    """A row per logged attempt, in order. Names are hashes, 0 for none; times are microseconds."""
+    """A row per logged attempt, in order. A run's overhead is the second stage of its attempt 0.
+
+    Names are hashes, 0 for none, and times are microseconds.
+    """
     reasons = db.rows("SELECT DISTINCT stop_reason FROM logged WHERE stop_reason IS NOT NULL")
     exits = "".join(
         f"WHEN stop_reason = {literal(reason)} THEN {EXITS.index(exit)} "
@@ -86,7 +140,8 @@ def _fetch(db: Database) -> Columns:
 
     def total(value: str, rows: str, scale: float = 1) -> str:
         """Unknown if any of its parts is. Whole numbers add up to the same in any order."""
-        return f"sum(CASE WHEN {rows} THEN coalesce(round({value}::DOUBLE * {scale}), 'nan') END) / {scale}"
+        whole = f"{value}::DOUBLE" if scale == 1 else f"floor({value} * {scale} + 0.5)"
+        return f"sum(CASE WHEN {rows} THEN coalesce({whole}, 'nan') END) / {scale}"
 
     def moment(aggregate: str, column: str, rows: str = "timed") -> str:
         return f"{aggregate}(CASE WHEN {rows} THEN epoch_us({column}) END)"
@@ -109,13 +164,12 @@ def _fetch(db: Database) -> Columns:
         "turns": ("task", "count(CASE WHEN answers THEN 1 END)"),
         "input_tokens": ("input_tokens", total("input_tokens", "answers")),
         "output_tokens": ("output_tokens", total("output_tokens", "answers")),
-        "cache_read_tokens": (
-            "cache_read_tokens",
-            "sum(CASE WHEN answers THEN cache_read_tokens::DOUBLE END)",
-        ),
-        "passed": ("task", "bool_and(passed)"),
+        "yes": ("passed", "avg(passed::TINYINT)"),
         "score": ("score", "min(score)"),
-        "correct": ("correct", "bool_and(correct)"),
+        "middle_score": ("score", "-quantile_disc(-score, 0.5 + 1e-9)"),
+        "best_score": ("score", "max(score)"),
+        # Of several candidates, one that passed is delivered.
+        "correct": ("correct", "coalesce(bool_and(correct) FILTER (passed), bool_and(correct))"),
     }
     filled = db.filled("logged", sorted({"item_id", "input_id", *(column for column, _ in numbers.values())}))
     selected = {
@@ -128,15 +182,17 @@ def _fetch(db: Database) -> Columns:
     }
     db.run("SET preserve_insertion_order = true")
     columns: Columns = db.connection.execute(f"""
-        SELECT hash(task) AS task, hash(run_id) AS run, attempt, count(*)::INTEGER AS rows,
-            bool_or(timed AND NOT generates) AS evaluated, bool_or(of_whole_run) AS of_whole_run,
+        SELECT hash(task) AS task, hash(run_id) AS run, number AS attempt,
+            bool_or(timed AND NOT generates) AS evaluated,
             hash(max(CASE WHEN answers THEN hash(model) END),
                 max(CASE WHEN is_call AND NOT failed AND NOT generates THEN hash(model) END)) AS models,
             coalesce(min(CASE WHEN false THEN 0 {exits} END), -1)::TINYINT AS stop,
             {", ".join(f'{value} AS "{name}"' for name, value in selected.items())}
-        FROM (SELECT *, stage = 'generation' AS generates, generates AND is_call AND NOT failed AS answers
-            FROM priced WHERE attempt IS NOT NULL) p
-        GROUP BY p.task, run_id, attempt ORDER BY p.task, run_id, attempt""").fetchnumpy()
+        FROM (
+            SELECT *, coalesce(attempt, 0)::SMALLINT AS number, stage = 'generation' AND number > 0 AS generates,
+                generates AND is_call AND NOT failed AS answers
+            FROM priced WHERE attempt IS NOT NULL OR timed) p
+        GROUP BY p.task, run_id, number ORDER BY p.task, run_id, number""").fetchnumpy()
     columns = dict.fromkeys(numbers, np.broadcast_to(np.nan, len(columns["task"]))) | columns
     for name in ("evaluation_ms", "evaluation_usd"):
         columns[name] = np.where(columns["evaluated"], columns[name], 0)
@@ -153,22 +209,48 @@ def _time(columns: Columns, new_run: Bools) -> None:
     coarse = (
         evaluated & (first_stamp == last_stamp) & (columns["generation_ms"] > 0) & (columns["evaluation_ms"] > 0)
     ) | (~new_run & (first_stamp == np.roll(last_stamp, 1)))
-    start = np.where(new_run, np.fmin(start, run_start), start)
-    end = np.where(np.append(new_run[1:], True) & (run_end > end), run_end, end)
-    end = pd.Series(end).groupby(run).cummax().to_numpy()
+    last, firsts = np.append(new_run[1:], True), np.flatnonzero(new_run)
+    end = _running_max(end, new_run)
+    # Time at either end of a run is its overhead's if that ran there, and otherwise the nearest attempt's.
+    overhead_start, overhead_end = (columns.pop(name)[firsts][run - 1] for name in ("overhead_start", "overhead_end"))
+    early = np.where(new_run, np.nan_to_num(start - np.fmin(np.fmin(start, run_start), overhead_start)), 0)
+    late = np.where(last, np.nan_to_num(np.fmax(np.fmax(end, run_end), overhead_end) - end), 0)
+    overhead = early * (overhead_start < start) + late * (overhead_end > end)
+    start, end = start - early * ~(overhead_start < start), end + late * ~(overhead_end > end)
     before = np.roll(end, 1)
-    since = np.where(new_run | np.isnan(before), start, before)
+    skipped = np.diff(columns["attempt"], prepend=0) > 1
+    since = np.where(new_run | skipped | np.isnan(before), start, before)
     whole = end - since
     generation = np.where(evaluated, np.clip(generated - since, 0, whole), whole)
     wall = ~np.isnan(generation) & ~_of_run(coarse, new_run)
     columns["generation_ms"] = np.where(wall, generation / 1000, columns["generation_ms"])
     columns["evaluation_ms"] = np.where(wall, (whole - generation) / 1000, columns["evaluation_ms"])
+    columns["overhead_ms"] = np.where(wall & ~np.isnan(overhead_end), overhead / 1000, columns["overhead_ms"])
     began: Floats = np.fmin(columns["started_s"], run_start / 1e6)
-    columns["started_s"] = np.fmin.reduceat(began, np.flatnonzero(new_run))[run - 1]
+    columns["started_s"] = np.fmin.reduceat(began, firsts)[run - 1]
+
+
+def _running_max(values: Floats, first: Bools) -> Floats:
+    """Within each run. An unknown stays unknown."""
+    values = values.copy()
+    while (behind := np.flatnonzero(~first[1:] & (values[1:] < values[:-1]))).size:
+        values[behind + 1] = values[behind]
+    return values
+
+
+def _taken(columns: Columns, rows: Any) -> Columns:
+    return {name: column[rows] for name, column in columns.items()}
+
+
+def _numbered(values: Ints) -> Ints:
+    """From 0, in the order in which they first appear."""
+    changes = _changes(values)
+    _, earliest, number = np.unique(values[changes], return_index=True, return_inverse=True)
+    return np.asarray(np.argsort(np.argsort(earliest))[number][np.cumsum(changes) - 1])
 
 
 def _changes(values: Ints) -> Bools:
-    return np.append(True, values[1:] != values[:-1])
+    return np.append(True, values[1:] != values[:-1])[: len(values)]
 
 
 def _of_run(values: Any, first: Bools) -> Any:

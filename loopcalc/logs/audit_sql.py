@@ -73,7 +73,8 @@ sheet AS (
     SELECT unnest($tasks::VARCHAR[]) AS task, unnest(range(len($tasks::VARCHAR[]))) AS t,
         unnest($listed::BOOLEAN[]) AS listed, unnest($caps::INTEGER[]) AS cap,
         unnest($clocks::DOUBLE[]) / 1000 AS clock, unnest($min_scores::DOUBLE[]) AS min_score,
-        unnest($generates::BOOLEAN[]) AS generates, unnest($completes::BOOLEAN[]) AS completes),
+        unnest($generates::BOOLEAN[]) AS generates, unnest($completes::BOOLEAN[]) AS completes,
+        unnest($needed::DOUBLE[]) AS needed, unnest($of_run::BOOLEAN[]) AS of_run),
 spellings AS (SELECT unnest($spellings::VARCHAR[]) AS item_state, unnest($states::INTEGER[]) AS state),
 attempts AS MATERIALIZED (
     SELECT t, run_id, attempt, min(item_id) AS item_id, min(source_id) AS source_id,
@@ -81,8 +82,8 @@ attempts AS MATERIALIZED (
         CASE WHEN bool_or(unpriced) THEN 'NaN'::DOUBLE ELSE coalesce(sum(cost_usd), 0)::DOUBLE END AS usd,
         -- A change of state, or a check of an answer from an earlier run, is no attempt.
         bool_or(NOT generates OR {_GENERATES} OR stage = 'generation' AND passed IS NOT NULL) AS made,
-        -- Every check of the attempt has to agree on a pass.
-        bool_and(coalesce(passed AND score >= min_score, passed, score >= min_score)) AS passed,
+        avg(coalesce(passed AND score >= min_score, passed, score >= min_score)::INTEGER) >= min(needed) AS passed,
+        bool_or(of_run) AS last_only,
         count(passed) + count(score) > 0 AS judged,
         -- NULL without a stop reason.
         max(regexp_matches(stop_reason, '{_SUCCESS}')) AS met_quality,
@@ -99,7 +100,8 @@ _RUNS = f"""
 bare AS (
     SELECT t, run_id, min(item_id) AS item_id, min(source_id) AS source_id, min(began) AS began,
         max(ended) AS ended, sum(usd) AS usd, min(attempt) AS opening, count_if(made)::BIGINT AS made,
-        max(attempt) FILTER (made) AS highest, min(attempt) FILTER (passed) AS passed_at,
+        max(attempt) FILTER (made) AS highest,
+        if(bool_or(last_only), max(attempt) FILTER (passed), min(attempt) FILTER (passed)) AS passed_at,
         max(attempt) FILTER (judged) AS judged_at, max(met_quality) AS met_quality,
         arg_max(state, attempt) AS state, bool_or(state = {WAITING}) AS waited,
         arg_min(version, attempt) AS version, bool_or(mixed) OR min(version) <> max(version) AS mixed
@@ -221,6 +223,8 @@ def findings(
             "min_scores": [task and task.min_score for task in sheet.values()],
             "generates": [has[name]["generates"] for name in sheet],
             "completes": [COMPLETE in has[name]["spellings"].values() for name in sheet],
+            "needed": [log.readings[name].needed for name in sheet],
+            "of_run": [log.readings[name].of_run for name in sheet],
             "spellings": list(states),
             "states": list(states.values()),
             "fallback_s": RISK_CLOCK_MS / 1000,

@@ -7,6 +7,7 @@ from loopcalc.sheets import cells
 
 if TYPE_CHECKING:
     from loopcalc.logs.mapping import Layout
+    from loopcalc.logs.scans import Texts
 
 MAX_ATTEMPTS = 10_000
 MAX_TOKENS = 500_000_000
@@ -31,6 +32,7 @@ PLAIN = (
     "total_tokens",
     "cost_usd",
     "batch",
+    "service_tier",
     "error",
     "call_id",
 )
@@ -43,13 +45,19 @@ SPAN = (
     "updated_at",
     "input_cost_usd",
     "output_cost_usd",
+    "response_id",
+    "usage",
 )
+# What only the shipped mappings have.
+INNER = ("emitter", "cost_lines", "sent_usage")
+OBJECTS = ("usage", "older_usage", "cost_lines", "sent_usage")
 SCORE = ("call_id", "trace_id", "span_id", "response_id", "name", "value", "label", "kind", "updated_at")
-FLAGS = ("call", "evaluator", "failed", "batch", "free", "repeat")
+FLAGS = ("call", "agent", "evaluator", "failed", "batch", "free", "repeat")
 NUMERIC = ("count", "usd", "ms", "number")
 STAGES = {
     "generation": ("generation", "generate", "generator", "gen"),
     "evaluation": ("evaluation", "evaluate", "evaluator", "eval", "judge"),
+    "overhead": ("overhead",),
 }
 _TYPES = {"text": "VARCHAR", "time": "TIMESTAMP", "flag": "BOOL", "stage": "stage"} | dict.fromkeys(NUMERIC, "DOUBLE")
 _NOTHING = literals(sorted({spell(word) for word in (*cells.BLANK, "none") for spell in (str, str.upper, str.title)}))
@@ -91,10 +99,10 @@ def _rule(name: str, layout: "Layout") -> _Rule:
     number = f"try_cast({text} AS DOUBLE)"
     match kind(name):
         case "count":
-            low, high = (int(layout.table == "plain"), MAX_ATTEMPTS) if name == "attempt" else (0, MAX_TOKENS)
+            most = MAX_ATTEMPTS if name == "attempt" else MAX_TOKENS
             # 1.000 may be a thousand.
-            fits = f"{{0}} BETWEEN {low} AND {high} AND {{0}} = floor({{0}}) AND NOT suffix({text}, '.000')"
-            return _Rule(number, f"is not a whole number from {low} to {high:,}.", fits)
+            fits = f"{{0}} BETWEEN 0 AND {most} AND {{0}} = floor({{0}}) AND NOT suffix({text}, '.000')"
+            return _Rule(number, f"is not a whole number from 0 to {most:,}.", fits)
         case "usd":
             return _Rule(number, f"is not an amount from 0 to {MAX_USD:,} dollars.", f"{{0}} BETWEEN 0 AND {MAX_USD}")
         case "number" if name == "score":
@@ -107,7 +115,7 @@ def _rule(name: str, layout: "Layout") -> _Rule:
         case "stage":
             words = (f"WHEN lower({text}) IN ({literals(words)}) THEN '{stage}'" for stage, words in STAGES.items())
             value = f"coalesce(try_cast({text} AS stage), (CASE {' '.join(words)} END)::stage)"
-            return _Rule(value, "is neither generation nor evaluation.")
+            return _Rule(value, "is not generation, evaluation or overhead.")
         case "time" if name == "updated_at":
             # It only puts the versions of one row in order.
             return _Rule(f"coalesce(try_cast({text} AS TIMESTAMP), logged_time({text}))")
@@ -118,7 +126,7 @@ def _rule(name: str, layout: "Layout") -> _Rule:
         return _Rule(f"CASE WHEN strlen({text}) <= {MAX_NAME_CHARACTERS} THEN tidy({text}) END")
     if name in REQUIRED:
         return _Rule(f"tidy({text})")
-    if name in ("trace_name", "name") or name.startswith("_"):
+    if name in ("trace_name", "name", "emitter", *OBJECTS) or name.startswith("_"):
         return _Rule(text)
     value = f"tidy({text})" if layout.table == "plain" else text
     return _Rule(f"CASE WHEN strlen({text}) <= 7 AND {text} IN ({_NOTHING}) THEN NULL ELSE {value} END")
@@ -130,7 +138,7 @@ def _value(name: str, layout: "Layout") -> str:
 
 
 SETUP = r"""
-CREATE TYPE stage AS ENUM ('generation', 'evaluation');
+CREATE TYPE stage AS ENUM ('generation', 'evaluation', 'overhead');
 -- A column of scores holds lists.
 CREATE MACRO unlisted(x) AS CASE WHEN prefix(x, '[') THEN trim(x, '[]"') ELSE x END;
 CREATE MACRO tidy(x) AS CASE
@@ -154,23 +162,23 @@ END;
 """
 
 
-def typed(texts: str, layout: "Layout") -> str:
+def typed(texts: "Texts", layout: "Layout") -> str:
     """Beside each ``t_field`` of a query, the field itself; NULL for the fields that it lacks."""
-    names = dict.fromkeys([*(SCORE if layout.table == "scores" else (*SPAN, "response_id")), *layout.paths])
-    values = (_value(name, layout) if name in layout.paths else f"NULL::{_TYPES[kind(name)]}" for name in names)
-    return f"SELECT *, {', '.join(map('{} AS {}'.format, values, names))} FROM ({texts})"
+    names = dict.fromkeys([*(SCORE if layout.table == "scores" else (*SPAN, *INNER)), *texts.present])
+    values = (_value(name, layout) if name in texts.present else f"NULL::{_TYPES[kind(name)]}" for name in names)
+    return f"SELECT *, {', '.join(map('{} AS {}'.format, values, names))} FROM ({texts.query})"
 
 
-def checks(layout: "Layout") -> list[tuple[str, str, str]]:
+def checks(texts: "Texts", layout: "Layout") -> list[tuple[str, str, str]]:
     """Over ``typed``: a field, when it is wrong, and SQL for what to say."""
     found = []
-    for name in layout.paths:
+    for name in texts.present:
         _, advice, fits = _rule(name, layout)
         if advice and name not in layout.guessed:
             message = f"'''' || left(t_{name}, 40) || {literal(chr(39) + ' ' + advice)}"
             found.append((name, f"t_{name} IS NOT NULL AND ({name} IS NULL OR NOT ({fits.format(name)}))", message))
     if layout.table == "plain":
-        empty = {"task": "task", "run_id": "run_id", "attempt": "t_attempt"}
+        empty = {"task": "task", "run_id": "run_id", "attempt": "coalesce(t_attempt, if(stage = 'overhead', '', NULL))"}
         found += [(name, f"{value} IS NULL", "'this is empty.'") for name, value in empty.items()]
         found.append(("ended_at", "ended_at < started_at", "'this is before started_at. Are they swapped?'"))
     elif layout.table == "spans" and layout.format != "table":

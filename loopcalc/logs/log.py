@@ -1,20 +1,22 @@
 """A log that has been read: one table of calls, whatever format it came in."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from threading import Lock
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loopcalc import formatting
 from loopcalc.errors import InputError, did_you_mean
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.prices import Prices
-from loopcalc.notes import Note
+from loopcalc.notes import Doubt, Kind, Note
 from loopcalc.results import Result
 
 if TYPE_CHECKING:
-    import duckdb
     import pandas as pd
+
+    from loopcalc.logs.database import Database
 
 
 class Reason(Result):
@@ -37,9 +39,18 @@ class Accounting(Result):
     """Spans and scores that hold no call and no verdict."""
     outside_loop: int = 0
     unfinished: int = 0
-    """Calls that never ended, and the rows of runs with an attempt missing."""
+    """Calls that never ended."""
     unpriced: int = 0
     reasons: tuple[Reason, ...] = ()
+
+
+class Reading(NamedTuple):
+    """How a task's verdicts are read."""
+
+    needed: float
+    """The share of an attempt's votes that passes it."""
+    of_run: bool
+    """Whether each row has its run's outcome, so that only the last attempt can have passed."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,17 +59,22 @@ class Log:
 
     accounting: Accounting
     assumptions: tuple[Note, ...]
+    doubts: tuple[Doubt, ...]
     files: tuple[Path, ...]
     prices: Prices
+    readings: Mapping[str, Reading]
+    under: "Callable[[Prices], Log]"
+    """The same calls under other prices."""
     _attempts: Mapping[str, LoggedRuns]
-    _database: "duckdb.DuckDBPyConnection"
+    _database: "Database"
+    _lock: Lock = field(default_factory=Lock)
 
     def __repr__(self) -> str:
         return f"Log({formatting.some(self.accounting.read, 'row')} of {formatting.some(len(self.tasks), 'task')})"
 
     @property
     def tasks(self) -> tuple[str, ...]:
-        """The tasks that have at least one run logged from its first attempt."""
+        """The tasks that have at least one run."""
         return tuple(self._attempts)
 
     def attempts(self, task: str) -> LoggedRuns:
@@ -71,5 +87,21 @@ class Log:
 
         ``cost_usd`` is a DECIMAL, so that its sums do not depend on the order of the rows.
         """
-        with self._database.cursor() as cursor:
-            return cursor.execute(sql, params).df()
+        with self._lock:
+            return self._database.connection.execute(sql, params).df()
+
+    def records(self, sql: str) -> list[dict[str, Any]]:
+        """As ``query``, without waiting for pandas to be imported."""
+        with self._lock:
+            return self._database.records(sql)
+
+    def doubts_of(self, task: str | None) -> tuple[Doubt, ...]:
+        return tuple(doubt for doubt in self.doubts if doubt.task in (None, task))
+
+    @property
+    def warnings(self) -> tuple[Note, ...]:
+        """Each doubt once, after the tasks that it concerns."""
+        tasks: dict[Note, list[str]] = {}
+        for doubt in self.doubts:
+            tasks.setdefault(doubt.note, []).extend(filter(None, [doubt.task]))
+        return tuple(Note(Kind.OF_TASKS, tasks=names, note=note) if names else note for note, names in tasks.items())

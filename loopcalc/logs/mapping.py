@@ -10,12 +10,23 @@ from typing import Any
 
 from loopcalc.errors import InputError, did_you_mean
 from loopcalc.logs.fields import FLAGS, LABELS, PLAIN, REQUIRED, SPAN, STAGES, VERDICTS
+from loopcalc.model.usage import meaning
 from loopcalc.sheets import cells
 from loopcalc.sheets.table import StrPath, encoding_of
 
 SHIPPED = Path(__file__).parent / "mappings"
 FORMATS = ("langfuse", "langsmith", "litellm", "phoenix", "otlp")
-SECTIONS = {"columns": SPAN, "when": FLAGS, "stages": tuple(STAGES), "scores": (*VERDICTS, "pass_at")}
+USAGE = ("input", "output", "total", "cache_read", "cache_write", "cache_write_1h", "reasoning", "ignore")
+VOTES = ("all", "majority", "any")
+SECTIONS = {
+    "columns": SPAN,
+    "when": FLAGS,
+    "stages": tuple(STAGES),
+    "scores": (*VERDICTS, "pass_at"),
+    "words": ("passed", "failed"),
+    "usage": USAGE,
+}
+SETTINGS = ("format", "task", "votes", "input_excludes_cache")
 
 Paths = dict[str, tuple[str, ...]]
 
@@ -39,6 +50,11 @@ def branches(paths: frozenset[str]) -> dict[str, frozenset[str]]:
     return {key: frozenset(found[key]) for key in sorted(found, key=len, reverse=True)}
 
 
+def is_index(key: str) -> bool:
+    """A number in a path picks from a list: 0 the first, and -1 the last."""
+    return bool(re.fullmatch(r"-?\d{1,4}", key))
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """How to read one kind of row."""
@@ -54,9 +70,21 @@ class Layout:
     guessed: frozenset[str] = frozenset()
     """Fields looked for in free-form metadata, where a name may mean something else."""
     whole_trace: bool = False
+    estimates_usage: bool = False
+    """Whether the store counts the tokens of a prompt itself, where the provider gave none."""
+    words: dict[str, bool] = field(default_factory=dict)
+    """The user's own words for a verdict, in lower case."""
 
     def matches(self, columns: Collection[str]) -> bool:
         return any(all(squashed(name) in columns for name in names) for names in self.recognise)
+
+    def holds_usage(self, column: str) -> bool:
+        """Whether this column is one key of a usage record that was flattened, or a token count under an SDK's name."""
+        if "usage" not in self.paths:
+            counts = "token" in column.lower() and meaning(column).kind in USAGE[:-1]
+            return self.table != "scores" and counts and squashed(column) not in self.columns
+        places = (squashed(column[: dot.start()]) for dot in re.finditer(r"\.", column))
+        return not set(map(squashed, self.paths["usage"])).isdisjoint(places)
 
     @cached_property
     def keys(self) -> dict[str, frozenset[str]]:
@@ -71,9 +99,6 @@ class Layout:
         return found
 
 
-PLAIN_LOG = Layout("plain log", "plain", {name: (name,) for name in PLAIN}, (REQUIRED,))
-
-
 @dataclass(frozen=True, eq=False)
 class Mapping:
     name: str
@@ -84,6 +109,13 @@ class Mapping:
     stages: Paths = field(default_factory=dict)
     scores: Paths = field(default_factory=dict)
     pass_at: float | None = None
+    usage: Paths = field(default_factory=dict)
+    votes: str | None = None
+    input_excludes_cache: bool | None = None
+
+    @property
+    def plain(self) -> Layout:
+        return next(layout for layout in self.layouts if layout.table == "plain")
 
     def layout(self, columns: Iterable[str]) -> Layout | None:
         return _recognised(self, frozenset(columns))
@@ -115,16 +147,28 @@ def read_mapping(source: StrPath | None) -> Mapping:
         for layout in _layouts(format, _shipped(format), own, names)
     ]
     columns = _paths(own.get("columns", {}))
+    plain = Layout("plain log", "plain", {name: (name,) for name in PLAIN}, (REQUIRED,))
     if columns or "task" in own:
         # A table of the user's own is known by a column that the plain log does not have.
         marks = [(key,) for paths in columns.values() for key in branches(frozenset(paths))]
         marks = [mark for mark in marks if mark[0] not in PLAIN] or marks or [("run_id",)]
         table = {"columns": {name: name for name in PLAIN}, "recognise": marks}
-        layouts = [*layouts, *_layouts("table", table, own, {}), PLAIN_LOG]
+        layouts = [*layouts, *_layouts("table", table, own, {}), plain]
     else:
-        layouts.insert(0, PLAIN_LOG)
-    name = Path(source).name if source else ""
-    return Mapping(name, tuple(layouts), columns, own.get("task"), _paths(own.get("stages", {})), names, pass_at)
+        layouts.insert(0, plain)
+    words = {
+        word.lower(): verdict == "passed" for verdict, given in _paths(own.get("words", {})).items() for word in given
+    }
+    return Mapping(
+        name=Path(source).name if source else "",
+        layouts=tuple(replace(layout, words=words) for layout in layouts),
+        columns=columns,
+        stages=_paths(own.get("stages", {})),
+        scores=names,
+        pass_at=pass_at,
+        usage=_paths(own.get("usage", {})),
+        **{key: own.get(key) for key in SETTINGS[1:]},
+    )
 
 
 @cache
@@ -145,7 +189,8 @@ def _layouts(format: str, spec: dict[str, Any], own: dict[str, Any], scores: Pat
         paths = _paths(part["columns"])
         paths |= {name: found + paths.get(name, ()) for name, found in labels.items()} | mapped
         recognise = tuple(map(tuple, part["recognise"]))
-        return Layout(title, table, paths, recognise, guessed=frozenset(labels.keys() - mapped.keys()))
+        guessed = frozenset(labels.keys() - mapped.keys())
+        return Layout(title, table, paths, recognise, guessed=guessed, estimates_usage="estimates_usage" in part)
 
     spans = layout("spans", spec, labels, mapped)
     for flag, tests in (spec.get("when", {}) | own.get("when", {})).items():
@@ -200,8 +245,14 @@ def _problems(key: str, value: Any) -> Iterable[str]:
     elif key == "task":
         if not is_text(value):
             yield "task: write the task's name in quotes."
+    elif key == "votes":
+        if value not in VOTES:
+            yield f"votes = {value!r}: {unknown(str(value), VOTES)}"
+    elif key == "input_excludes_cache":
+        if not isinstance(value, bool):
+            yield f"{key}: write true or false, without quotes."
     elif key not in SECTIONS:
-        hint = "this belongs under [columns]." if key in SPAN else unknown(key, ("format", "task", *SECTIONS))
+        hint = "this belongs under [columns]." if key in SPAN else unknown(key, (*SETTINGS, *SECTIONS))
         yield f"{key}: {hint}"
     elif not isinstance(value, dict):
         yield f"{key}: this is a section. Write [{key}] on a line of its own."

@@ -4,48 +4,71 @@ import ast
 import json
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 from typing import IO, Any
 
+from loopcalc.errors import MAX_PROBLEMS
 from loopcalc.logs.database import Database
 from loopcalc.logs.fields import NUMERIC, kind
-from loopcalc.logs.mapping import Layout, branches, squashed
+from loopcalc.logs.mapping import Layout, branches, is_index, squashed
+from loopcalc.logs.otlp import is_batch
 from loopcalc.logs.records import Record
 from loopcalc.sheets import cells, dates
 
-MAX_PROBLEMS = 1000
 MAX_CELL_CHARACTERS = 64
 WHOLE = frozenset({""})
 
 
-def clean_copies(records: Iterable[tuple[int, Layout, Record]], db: Database) -> dict[Layout, str]:
-    """A scratch file for each layout. Only what the layout reads is written, so prompts go no further."""
+def clean_copies(
+    records: Iterable[tuple[int, Layout, Record]], db: Database
+) -> dict[Layout, tuple[str, dict[str, None]]]:
+    """For each layout a scratch file and its columns. Only what is read is written, so prompts go no further."""
     copies: dict[Layout, IO[str]] = {}
+    columns: dict[Layout, dict[str, None]] = {}
     with ExitStack() as files:
         for row, layout, record in records:
             if layout not in copies:
                 copies[layout] = files.enter_context(db.scratch().open("w", encoding="utf-8", errors="replace"))
-            clean: Record = {"_row": row}
-            for key, value in record.items():
-                if (paths := layout.columns.get(column := squashed(key))) and clean.get(column) in (None, ""):
-                    clean[column] = value if layout.table == "plain" else _pruned(value, paths)
+                columns[layout] = dict.fromkeys(["_row", *layout.columns])
+            clean = record if layout.format == "OTLP" and is_batch(record) else {"_row": row} | _clean(record, layout)
+            columns[layout] |= dict.fromkeys(clean)
             copies[layout].write(json.dumps(clean, ensure_ascii=False, skipkeys=True, default=str) + "\n")
-    return {layout: file.name for layout, file in copies.items()}
+    return {layout: (file.name, columns[layout]) for layout, file in copies.items()}
+
+
+_holds_usage = lru_cache(maxsize=4096)(Layout.holds_usage)
+
+
+def _clean(record: Record, layout: Layout) -> Record:
+    clean: Record = {}
+    for key, value in record.items():
+        if _holds_usage(layout, key):
+            clean[key] = _pruned(value, WHOLE)
+        elif (paths := layout.columns.get(column := squashed(key))) and clean.get(column) in (None, ""):
+            if column == "attributes" and isinstance(inner := _decoded(value), dict):
+                paths |= {name for name in inner if _holds_usage(layout, f"attributes.{name}")}
+            clean[column] = value if layout.table == "plain" else _pruned(value, paths)
+    return clean
 
 
 def _pruned(value: Any, paths: frozenset[str]) -> Any:
-    value = _decoded(value) if isinstance(value, str) else value
+    inside = branches(paths)
+    picked = [rest for key, rest in inside.items() if is_index(key)]
+    value = _decoded(value, "[" if picked else "{")
+    if isinstance(value, list) and picked:
+        return [_pruned(each, frozenset().union(*picked)) for each in value]
     if not isinstance(value, dict):
         return value if "" in paths else None
-    inside = branches(paths)
     return {key: _pruned(each, inside.get(key, WHOLE)) for key, each in value.items() if key in inside or "" in paths}
 
 
-def _decoded(text: str) -> Any:
+def _decoded(text: Any, opening: str = "{") -> Any:
     """A cell that holds JSON, perhaps encoded twice, or Python's own spelling of a dict or of nothing."""
-    if text[:1] in '"{' and text[-1:] in '"}':
+    if not isinstance(text, str):
+        return text
+    if text[:1] in '"' + opening and text[-1:] in '"}]':
         with suppress(ValueError):
-            value = json.loads(text)
-            return _decoded(value) if isinstance(value, str) else value
+            return _decoded(json.loads(text), opening)
         with suppress(ValueError, SyntaxError, TypeError, MemoryError):
             return _literal(ast.parse(text, mode="eval").body)
     return None if text == "None" else text
@@ -85,7 +108,9 @@ def respell(db: Database, layout: Layout, separator: str) -> list[tuple[int, str
 
     for name in filter(found.get, found):
         db.table(
-            "spellings", "text VARCHAR, standard VARCHAR, why VARCHAR", [spelling(name, text) for text in found[name]]
+            "spellings",
+            dict.fromkeys(("text", "standard", "why"), "VARCHAR"),
+            [spelling(name, text) for text in found[name]],
         )
         problems += db.rows(f"""SELECT row, '{name}', why FROM texts JOIN spellings ON text = t_{name}
             WHERE why IS NOT NULL ORDER BY row LIMIT {MAX_PROBLEMS}""")

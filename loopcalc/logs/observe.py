@@ -53,6 +53,8 @@ class ObservedTask(Totals):
     calls_per_attempt: float | None
     """Generation calls that did not fail."""
     cost_per_run_usd: float | None
+    overhead_per_run_usd: float | None
+    """The part of that which is outside the attempts."""
     latency_ms: Latency
     """Of the finished runs."""
     attempt_runs: tuple[int, ...]
@@ -72,6 +74,8 @@ class Observation(Results[ObservedTask]):
     """The dearest of the trace names that hold no loop."""
     accounting: Accounting
     assumptions: tuple[Note, ...]
+    warnings: tuple[Note, ...]
+    """What the other commands show too."""
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"outside": [{"name": name, **totals.to_dict()} for name, totals in self.outside]}
@@ -79,40 +83,32 @@ class Observation(Results[ObservedTask]):
 
 def observe(log: Log) -> Observation:
     """Describe the runs as they were logged, attempts after a pass included."""
-    sums = log.query(
-        """
+    sums = log.records(
+        f"""
         SELECT grouping(task) AS whole, task, count(*) AS calls,
             sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
             sum(cache_read_tokens) AS cache_read_tokens, sum(cache_write_tokens) AS cache_write_tokens,
             sum(reasoning_tokens) AS reasoning_tokens,
             CASE WHEN NOT bool_or(unpriced) OR bool_or(NOT (unpriced OR failed))
-                THEN sum(cost_usd) END AS cost_usd,
+                THEN sum(cost_usd)::DOUBLE END AS cost_usd,
             count_if(unpriced) AS unpriced_calls, count_if(failed) AS failed_calls
         FROM calls WHERE is_call GROUP BY ROLLUP (task)
-        QUALIFY whole OR task IN (SELECT unnest($1::VARCHAR[]))
-            OR row_number() OVER (ORDER BY sum(cost_usd) DESC, task) <= $2
+        QUALIFY whole OR count(attempt) > 0
+            OR row_number() OVER (ORDER BY sum(cost_usd) DESC, task) <= {len(log.tasks) + MAX_OUTSIDE + 1}
         ORDER BY whole DESC, cost_usd DESC, task
-        """,
-        [list(log.tasks), len(log.tasks) + MAX_OUTSIDE + 1],
+        """
     )
     (_, totals), *named = [
-        (task if isinstance(task, str) else None, _totals(*row)) for _, task, *row in sums.itertuples(index=False)
+        (row["task"], Totals(*list(row.values())[2:]) if row["calls"] else _NO_CALLS) for row in sums
     ]
     by_task = dict(named)
     tasks = tuple(_task(task, log.attempts(task), by_task.pop(task, _NO_CALLS)) for task in log.tasks)
-    return Observation(tasks, totals, tuple(by_task.items())[:MAX_OUTSIDE], log.accounting, log.assumptions)
+    return Observation(
+        tasks, totals, tuple(by_task.items())[:MAX_OUTSIDE], log.accounting, log.assumptions, log.warnings
+    )
 
 
 _NO_CALLS = Totals(0, None, None, None, None, None, None, 0, 0)
-
-
-def _totals(calls: int, *sums: Any) -> Totals:
-    if not calls:
-        return _NO_CALLS
-    *tokens, cost, unpriced, failed = sums
-    counts = [None if np.isnan(count) else int(count) for count in tokens]
-    values: list[Any] = [int(calls), *counts, cost, int(unpriced), int(failed)]
-    return Totals(*values)
 
 
 def exit_shares(attempts: LoggedRuns) -> dict[str, float] | None:
@@ -147,7 +143,7 @@ def _task(task: str, attempts: LoggedRuns, totals: Totals) -> ObservedTask:
 
     checked = np.maximum.reduceat(np.where(np.isnan(attempts.correct), -1, np.arange(len(attempts.run))), first)
     correct = attempts.correct[checked[checked >= 0]]
-    waits = np.add.reduceat(attempts.stages.ms, first)[finished]
+    waits = (np.add.reduceat(attempts.stages.ms, first) + attempts.overhead.ms[first])[finished]
     waits = waits[~np.isnan(waits)]
     cost = attempts.stages.usd
     every = np.ones(len(cost), dtype=bool)
@@ -167,7 +163,8 @@ def _task(task: str, attempts: LoggedRuns, totals: Totals) -> ObservedTask:
         correct_runs=int(correct.sum()),
         mean_attempts=len(cost) / runs,
         calls_per_attempt=attempts.turns.mean(),
-        cost_per_run_usd=cost.sum() / runs,
+        cost_per_run_usd=(cost.sum() + attempts.overhead.usd.sum()) / runs,
+        overhead_per_run_usd=attempts.overhead.usd.sum() / runs,
         latency_ms=Latency(float(waits.mean()), *np.quantile(waits, [0.5, 0.95, 0.99]).tolist())
         if len(waits)
         else Latency(),

@@ -1,35 +1,33 @@
 """From files to a ``Log``, step by step."""
 
-import re
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
-from itertools import takewhile
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import duckdb
-
-from loopcalc import formatting
 from loopcalc.errors import InputError
-from loopcalc.logs import attempts, calls, duplicates, fields, scans, traces
+from loopcalc.logs import attempts, calls, duplicates, fields, otlp, price_notes, pricing, runs, scans, traces, usage
 from loopcalc.logs.database import Database
-from loopcalc.logs.log import Accounting, Log
+from loopcalc.logs.loading import Loader
+from loopcalc.logs.log import Accounting, Log, Reason
 from loopcalc.logs.mapping import Layout, Mapping
-from loopcalc.logs.normalize import MAX_PROBLEMS, respell
+from loopcalc.logs.numbering import number_attempts
 from loopcalc.logs.progress import progress
-from loopcalc.logs.rows import stored
-from loopcalc.logs.sources import Source, find, normalized, reading, sources
+from loopcalc.logs.sources import Source, find, sources
+from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.prices import Prices
 from loopcalc.notes import Kind
 
-PHOENIX_LIMIT = 1000
-
 
 def load(source: Any, mapping: Mapping, prices: Prices) -> Log:
-    found = find(source)
-    db = Database()
-    db.run(fields.SETUP + scans.SETUP)
+    others: list[Path] = []
+    found = find(source, others)
+    db = Database.new()
+    db.run(fields.SETUP + scans.SETUP + otlp.SETUP)
+    db.doubt([file.name for file in others if file not in found], Kind.FILES_NOT_READ)
     with progress(db) as step:
         problems: list[str] = []
         groups: dict[tuple[Layout, scans.Scan | None], list[Source]] = {}
@@ -39,40 +37,88 @@ def load(source: Any, mapping: Mapping, prices: Prices) -> Log:
                     groups.setdefault((part.layout, part.scan), []).append(part)
             except InputError as error:
                 problems += error.problems
-        loader = _Loader(db, mapping, problems)
+        loader = Loader(db, mapping, problems)
         size = sum(part.size for group in groups.values() for part in group)
         for group in groups.values():
             step("Reading", 0.7 * sum(part.size for part in group) / size)
             loader.load(group)
         db.clear_scratch()
-        problems = problems or loader.unmatched(_names(found))
+        problems = problems or [*db.pages.problems(), *loader.unmatched(_names(found))]
         if problems:
             raise InputError(*dict.fromkeys(problems))
         db.assume(loader.formats - {"plain log"}, Kind.READ_AS, formats=loader.formats)
+        db.reasons += [Reason("skipped", rows, why) for why, rows in db.passed_over.items() if rows]
 
         step("Linking", 0.2)
         db.make_room(loader.rows.total())
-        for table in sorted(loader.rows):
-            duplicates.remove(db, table)
-        if "spans" in loader.rows:
-            traces.resolve(db, mapping, "scores" in loader.rows)
-        elif "scores" in loader.rows:
-            db.account("skipped", db.value("SELECT count(*) FROM scores"), Kind.ORPHAN_SCORES)
-        if "plain" in loader.rows:
-            calls.settle_plain(db)
-        tables = [name for table, name in (("plain", "plain"), ("spans", "traced")) if table in loader.rows]
+        _link(db, mapping, loader.rows.keys())
         step("Pricing", 0.1)
-        calls.create(db, tables, prices)
-        by_task = attempts.by_task(db)
+        files = tuple(one for one in found if isinstance(one, Path))
+        return _Linked(db, mapping, loader.rows.total() + db.passed_over.total(), files).log(prices)
 
-    counts: Counter[str] = Counter()
-    for reason in db.reasons:
-        counts[reason.kind] += reason.rows
-    read = loader.rows.total()
-    used = read - counts["duplicated"] - counts["skipped"]
-    accounting = Accounting(read, used, **counts, reasons=tuple(db.reasons))
-    files = tuple(one for one in found if isinstance(one, Path))
-    return Log(accounting, tuple(db.assumptions), files, prices, by_task, db.connection)
+
+def _link(db: Database, mapping: Mapping, loaded: Collection[str]) -> None:
+    """From the rows as they were read to ``logged``, which has each call once, in its run and attempt."""
+    for table in sorted(loaded):
+        duplicates.remove(db, table)
+    if "spans" in loaded:
+        traces.resolve(db, mapping, "scores" in loaded)
+    elif "scores" in loaded:
+        db.account("skipped", db.value("SELECT count(*) FROM scores"), Kind.ORPHAN_SCORES)
+    if "plain" in loaded:
+        calls.settle_plain(db)
+        usage.read_plain(db, mapping)
+        usage.reconcile(db, "plain", mapping)
+    tables = [name for table, name in (("plain", "plain"), ("spans", "traced")) if table in loaded]
+    runs.unify_tasks(db, tables)
+    for table in tables:
+        runs.split_reused_ids(db, table)
+    if "spans" in loaded:
+        number_attempts(db)
+    calls.create_logged(db, tables)
+
+
+@dataclass(frozen=True, eq=False)
+class _Linked:
+    """Calls that are ready to be priced, as often as is asked."""
+
+    db: Database
+    mapping: Mapping
+    read: int
+    files: tuple[Path, ...]
+
+    def log(self, prices: Prices) -> Log:
+        db = self.db.fork()
+        lookups = pricing.as_spent(db, prices)
+        price_notes.account(db, lookups, prices)
+        found = attempts.by_task(db, self.mapping.votes)
+
+        @lru_cache(maxsize=64)
+        def ahead(day: datetime, task: str | None, swap: str | None, batch: bool) -> dict[str, Any]:
+            if not swap and not pricing.changed_by(day, lookups, prices):
+                return {}
+            fork = self.db.fork()
+            pricing.to_be_spent(fork, prices, day, task, swap, batch)
+            return {name: logged for name, (logged, _) in attempts.by_task(fork, self.mapping.votes).items()}
+
+        def repriced(task: str, day: datetime, swap: str | None, batch: bool) -> LoggedRuns | None:
+            return ahead(day, task if swap else None, swap, batch and bool(swap)).get(task)
+
+        counts: Counter[str] = Counter()
+        for reason in db.reasons:
+            counts[reason.kind] += reason.rows
+        used = self.read - counts["duplicated"] - counts["skipped"]
+        return Log(
+            accounting=Accounting(self.read, used, **counts, reasons=tuple(db.reasons)),
+            assumptions=tuple(db.assumptions),
+            doubts=tuple(db.doubts),
+            files=self.files,
+            prices=prices,
+            readings={task: reading for task, (_, reading) in found.items()},
+            under=self.log,
+            _attempts={task: replace(logged, repriced=partial(repriced, task)) for task, (logged, _) in found.items()},
+            _database=db,
+        )
 
 
 def _names(found: list[Any]) -> list[str]:
@@ -82,89 +128,3 @@ def _names(found: list[Any]) -> list[str]:
         "/".join(one.parts[-1 - (names[one.name] > 1) :]) if isinstance(one, Path) else f"table {number}"
         for number, one in enumerate(found, 1)
     ]
-
-
-class _Loader:
-    """Fills the tables ``plain``, ``spans`` and ``scores``."""
-
-    def __init__(self, db: Database, mapping: Mapping, problems: list[str]) -> None:
-        self.db, self.mapping, self.problems = db, mapping, problems
-        self.rows: Counter[str] = Counter()
-        self.formats: set[str] = set()
-        self.tables: set[str] = set()
-        self.unseen = set(mapping.columns)
-        self.files = 0
-
-    def load(self, group: Sequence[Source]) -> None:
-        """Read like files in one query. If that fails, halve them until the odd one is alone."""
-        layout, scan = group[0].layout, group[0].scan
-        if scan:
-            with suppress(duckdb.Error):
-                return self._insert(scan.select([part.location for part in group], layout), layout, len(group))
-        if len(group) > 1:
-            self.load(group[: len(group) // 2])
-            self.load(group[len(group) // 2 :])
-        elif len(self.problems) < MAX_PROBLEMS:
-            problems: list[str] = []
-            try:
-                with reading(group[0].name):
-                    self._load_odd(group[0], problems)
-            except InputError as error:
-                problems += error.problems
-            self.problems += sorted(problems, key=_row)[:MAX_PROBLEMS]
-        return None
-
-    def _load_odd(self, source: Source, problems: list[str]) -> None:
-        """Normalize it and then read it like any other, or else say what is wrong with it."""
-        layout, copies = source.layout, [source]
-        if source.records:
-            rows = takewhile(lambda _: len(problems) < MAX_PROBLEMS, source.records(problems))
-            copies = normalized(source.name, ((row, layout, record) for row, record in rows), self.db)
-        for scan, location in ((copy.scan, copy.location) for copy in copies if copy.scan):
-            self.db.run(f"CREATE OR REPLACE TABLE texts AS {scan.select([location], layout)}")
-            unspelt = respell(self.db, layout, source.separator)
-            checks = ", ".join(f"if({wrong}, ('{name}', {why}), NULL)" for name, wrong, why in fields.checks(layout))
-            unfit = self.db.rows(f"""
-                SELECT row, found[1], found[2]
-                FROM (SELECT row, unnest([{checks}]) AS found FROM ({fields.typed("FROM texts", layout)}))
-                WHERE found IS NOT NULL ORDER BY ALL LIMIT {MAX_PROBLEMS}""")
-            for (row, name), why in {(row, name): why for row, name, why in unfit + unspelt}.items():
-                problems.append(f"{source.name}, row {row}, {layout.paths.get(name, (name,))[0]}: {why}")
-            if not problems:
-                self._insert("FROM texts", layout, 1)
-            self.db.run("DROP TABLE texts")
-
-    def _insert(self, texts: str, layout: Layout, files: int) -> None:
-        wrong = " OR ".join(f"({wrong})" for _, wrong, _ in fields.checks(layout)) or "false"
-        # The check is a part of a column, because a filter would have each field worked out twice.
-        file = f"CASE WHEN {wrong} THEN error('a cell is odd') ELSE file + {self.files} END::INTEGER"
-        typed = fields.typed(texts, layout)
-        query = stored(f"SELECT * REPLACE ({file} AS file) FROM ({typed})", layout)
-        table = layout.table
-        rows = self.db.value(
-            f"INSERT INTO {table} {query}" if table in self.tables else f"CREATE TABLE {table} AS {query}"
-        )
-        self.tables.add(table)
-        self.files += files
-        if rows:
-            self.rows[table] += rows
-            self.formats.add(layout.format)
-        if layout.format == "Phoenix" and rows == PHOENIX_LIMIT * files:
-            self.db.assume(PHOENIX_LIMIT, Kind.PHOENIX_LIMIT)
-        if table == "spans":
-            for name in sorted(self.unseen & layout.paths.keys()):
-                if self.db.rows(f"SELECT 1 FROM ({texts}) WHERE t_{name} IS NOT NULL LIMIT 1"):
-                    self.unseen.remove(name)
-
-    def unmatched(self, names: list[str]) -> list[str]:
-        """What is wrong with files that each read well: no calls, or a mapping that does not fit them."""
-        if not self.rows.keys() & {"plain", "spans"}:
-            what = "only scores. Give the spans or runs that they judge too" if self.rows else "no rows"
-            return [f"{formatting.listed(sorted(names), 5) or 'The log'}: there are {what}."]
-        places = {name: " or ".join(self.mapping.columns[name]) for name in sorted(self.unseen)}
-        return [f"{self.mapping.name}, columns.{name}: no row has a value in {at}." for name, at in places.items()]
-
-
-def _row(problem: str) -> int:
-    match = re.search(r", row (\d+)[,:]", problem)
-    return int(match[1]) if match else 1 << 62

@@ -3,16 +3,21 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import IO, Any
 
 from loopcalc.errors import InputError
 from loopcalc.logs import otlp
-from loopcalc.logs.mapping import Layout, Mapping, squashed
+from loopcalc.logs.database import Database
+from loopcalc.logs.mapping import Layout, Mapping, branches, squashed
+from loopcalc.notes import Kind
 from loopcalc.sheets.table import Header, csv_records, data_rows
 
 MAX_LINE_BYTES = 64_000_000
 MAX_DOCUMENT_BYTES = 500_000_000
 CHILDREN = ("observations", "scores", "child_runs")
+PAGES = (*CHILDREN, "data", "items", "runs", "spans", "results", "traces")
+"""The keys under which a page or a download may have an empty list."""
 NOT_A_LOG = (
     "this is not a log that loopcalc knows. A plain log has the columns task, run_id and attempt; "
     "any other table needs a mapping."
@@ -96,7 +101,7 @@ def of_json(name: str, text: Callable[[], IO[str]], lines: bool, problems: list[
 
 
 def is_flat(value: Any) -> bool:
-    return isinstance(value, dict) and not any(_are_records(value.get(key)) for key in (*CHILDREN, *otlp.ROOTS))
+    return isinstance(value, dict) and not otlp.is_batch(value) and not any(map(_are_records, map(value.get, CHILDREN)))
 
 
 def holds_records(value: Record) -> bool:
@@ -116,28 +121,49 @@ def flat(name: str, values: Values, problems: list[str]) -> Records:
             problems.append(f"{name}, row {number}: this is not a JSON object.")
 
 
-def nested(name: str, values: Values, mapping: Mapping, problems: list[str]) -> Nested:
+def nested(name: str, values: Values, mapping: Mapping, problems: list[str], db: Database) -> Nested:
     """The records in pages, downloads and batches, numbered by the line or element that holds them."""
+    wanted = re.compile(otlp.wanted(otlp.layouts(mapping)[0]))
     for number, value in flat(name, values, problems):
         try:
-            found = list(_walk([value], mapping))
+            groups = list(_walk([value], "", mapping, wanted))
         except (AttributeError, KeyError, TypeError, ValueError):
-            found, value = [], {"broken": True}
-        if value and not found and not any(inner == [] or key in otlp.ROOTS for key, inner in value.items()):
+            groups, value = [], {"broken": True}
+        if "resourceMetrics" in value:
+            db.pass_over(1, Kind.METRICS)
+        elif value and not groups and not any(value.get(key) == [] for key in PAGES):
             problems.append(f"{name}, row {number}: {NOT_A_LOG}")
-        yield from ((number, layout, record) for layout, record in found)
+        db.pages.add(value, groups[0].layout.table if groups else None)
+        # A mapping's columns may fit a summary too. The rows are where the most of them are found.
+        fits = {group: _mapped_in(group.records, mapping) for group in groups if group.layout.format == "table"}
+        best = {group.place for group, fit in fits.items() if fit == max(fits.values())} if len(fits) > 1 else None
+        for group in groups:
+            if best and group in fits and group.place not in best:
+                db.pass_over(len(group.records), Kind.BESIDE_MAPPED_ROWS, place=group.place[1:61])
+            else:
+                yield from ((number, group.layout, record) for record in group.records)
 
 
-def _walk(siblings: list[Record], mapping: Mapping) -> Iterator[tuple[Layout, Record]]:
-    layout = mapping.layout(key for record in siblings for key in record)
+@dataclass(frozen=True, eq=False)
+class _Group:
+    place: str
+    layout: Layout
+    records: list[Record]
+
+
+def _mapped_in(records: list[Record], mapping: Mapping) -> int:
+    columns = {squashed(key) for record in records for key in record}
+    return sum(not columns.isdisjoint(map(squashed, branches(frozenset(paths)))) for paths in mapping.columns.values())
+
+
+def _walk(siblings: list[Record], place: str, mapping: Mapping, wanted: re.Pattern[str]) -> Iterator[_Group]:
+    if batches := [otlp.standard(record, wanted) for record in siblings if otlp.is_batch(record)]:
+        yield _Group(place, otlp.layouts(mapping)[0], batches)
+        return
+    if layout := mapping.layout(key for record in siblings for key in record):
+        yield _Group(place, layout, siblings)
     for record in siblings:
-        if layout:
-            yield layout, record
-        elif any(root in record for root in otlp.ROOTS):
-            yield from ((known, one) for one in otlp.records(record) if (known := mapping.layout(one)))
-            continue
-        for inner in map(record.get, CHILDREN if layout else record):
-            if isinstance(inner, dict) and not layout:
-                yield from _walk([inner], mapping)
-            elif isinstance(inner, list) and _are_records(inner):
-                yield from _walk(inner, mapping)
+        for key in CHILDREN if layout else record:
+            inner: Any = record.get(key)
+            if _are_records(inner) or (isinstance(inner, dict) and not layout):
+                yield from _walk(inner if isinstance(inner, list) else [inner], f"{place}.{key}", mapping, wanted)

@@ -6,17 +6,28 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopcalc.logs.database import Database, literal, literals, quoted
-from loopcalc.logs.mapping import Layout, branches, squashed
-from loopcalc.logs.records import Record
+from loopcalc.logs.fields import OBJECTS
+from loopcalc.logs.mapping import Layout, branches, is_index, squashed
 from loopcalc.sheets.table import Header
 
 SETUP = """
 CREATE MACRO object_in(x) AS CASE WHEN prefix(x, '{') THEN nullif(x, '{}')
     WHEN prefix(x, '"{') THEN error('quoted twice, which only normalizing undoes') END;
+CREATE MACRO list_in(x) AS CASE WHEN prefix(x, '[') THEN x END;
+CREATE MACRO as_json(x) AS CASE WHEN x = '{}' THEN NULL WHEN prefix(x, '{') THEN x
+    WHEN contains(x, '{') THEN object_in(x) ELSE to_json(x)::VARCHAR END;
+CREATE MACRO keys_under(x, pattern) AS to_json(map_from_entries([
+    pair FOR pair IN map_entries(json_transform(x, '"MAP(VARCHAR, VARCHAR)"')) IF regexp_matches(pair.key, pattern)]));
 """
+
+
+class Texts(NamedTuple):
+    query: str
+    present: tuple[str, ...]
+    """The fields that the file has a place for."""
 
 
 @dataclass(frozen=True)
@@ -30,44 +41,58 @@ class Scan:
     """SQL for each column as text. JSON has none, as it may hold keys that its opening does not show."""
     options: str = ""
 
-    def select(self, locations: Sequence[str], layout: Layout) -> str:
-        columns, options = self._columns(layout.keys)
-        query = f"SELECT *, {'file_index' if locations[0] else 0} AS _file FROM {self._from(locations, options)}"
-        found: dict[str, list[str]] = {}
+    def select(self, locations: Sequence[str], layout: Layout) -> Texts:
+        flat_usage = [column for column in self.columns if layout.holds_usage(column)]
+        columns, options = self._columns([*layout.keys, *flat_usage])
+        query = f"SELECT *, {'file_index' if locations[0] else 0} AS _file FROM {self.source(locations, options)}"
+        found: dict[str, list[str]] = {key: columns[key] for key in flat_usage if key not in layout.keys}
         # Each object is parsed once, and the objects inside it in the next round.
         places = [(key, text, inside) for key, inside in layout.keys.items() for text in columns[key]]
         for depth in itertools.count():
             for path, text, _ in places:
                 # An export fills an unused column with '', but leaves an unused key out.
-                found.setdefault(path, []).append(text if depth else f"nullif({text}, '')")
+                found.setdefault(path, []).append(
+                    text if depth or self.function == "read_csv" else f"nullif({text}, '')"
+                )
             parsed: list[str] = []
             deeper = []
             for path, text, inside in (place for place in places if branches(place[2])):
                 name, keys = f"_object_{depth}_{len(parsed)}", {key.lower(): key for key in branches(inside)}
                 shape = literal(json.dumps(dict.fromkeys(keys.values(), "VARCHAR")))
                 parsed.append(f"json_transform(object_in({text}), {shape}) AS {name}")
-                deeper += [(f"{path}.{key}", f"{name}.{quoted(key)}", rest) for key, rest in branches(inside).items()]
+                for key, rest in branches(inside).items():
+                    inner = f"(list_in({text}) ->> {key})" if is_index(key) else f"{name}.{quoted(key)}"
+                    deeper.append((f"{path}.{key}", inner, rest))
             if not parsed:
                 break
             query, places = f"SELECT *, {', '.join(parsed)} FROM ({query})", deeper
-        fields = []
+        fields = {}
         for name, paths in layout.paths.items():
-            texts = [text for path in paths for text in found.get(path, ())] or ["NULL::VARCHAR"]
-            fields.append(f"nullif(coalesce({', '.join(texts)}), '') AS t_{name}")
-        return f"SELECT _file AS file, {'_row AS row, ' * ('_row' in self.columns)}{', '.join(fields)} FROM ({query})"
+            texts = [text for path in paths for text in found.get(path, ())]
+            fields[name] = _in_standard_words(f"coalesce({', '.join(texts)})", name, layout) if texts else ""
+        fields["usage"] = _usage(layout, found, flat_usage)
+        listed = ", ".join(f"{text or 'NULL::VARCHAR'} AS t_{name}" for name, text in fields.items())
+        query = f"SELECT _file AS file, {'_row AS row, ' * ('_row' in self.columns)}{listed} FROM ({query})"
+        present = tuple(filter(fields.get, fields))
+        nested = [name for name in present if "." in "".join(layout.paths.get(name, ())) and name not in OBJECTS]
+        # In a step of its own, since nullif works its argument out twice.
+        emptied = ", ".join(f"nullif(t_{name}, '') AS t_{name}" for name in nested)
+        return Texts(f"SELECT * REPLACE ({emptied}) FROM ({query})" if nested else query, present)
 
-    def records(self, db: Database, location: str, layout: Layout) -> Iterator[tuple[int, Record]]:
+    def records(self, db: Database, location: str, layout: Layout) -> Iterator[tuple[int, dict[str, Any]]]:
         """The rows of a typed table, in order, to be normalized."""
         wanted = {
-            name: text for name, text in zip(self.columns, self.texts, strict=True) if squashed(name) in layout.columns
+            name: text
+            for name, text in zip(self.columns, self.texts, strict=True)
+            if squashed(name) in layout.columns or layout.holds_usage(name)
         }
         db.run("SET preserve_insertion_order = true")
-        rows = db.connection.execute(f"SELECT {', '.join(wanted.values())} FROM {self._from([location], '')}")
+        rows = db.connection.execute(f"SELECT {', '.join(wanted.values())} FROM {self.source([location], '')}")
         for number, row in enumerate(itertools.chain.from_iterable(iter(lambda: rows.fetchmany(10_000), [])), 1):
             yield number, dict(zip(wanted, row, strict=True))
         db.run("SET preserve_insertion_order = false")
 
-    def _from(self, locations: Sequence[str], options: str) -> str:
+    def source(self, locations: Sequence[str], options: str) -> str:
         if not locations[0]:
             return self.function
         files = literals(map(glob.escape, locations))
@@ -86,6 +111,37 @@ class Scan:
                 keys = [start, re.sub("_([a-z])", lambda match: match[1].upper(), start)]
             columns[start] = [quoted(declared.setdefault(key.lower(), key)) for key in dict.fromkeys(keys)]
         return columns, f", columns = {_all_text(declared.values())}"
+
+
+def _in_standard_words(text: str, name: str, layout: Layout) -> str:
+    if not layout.words or name not in ("passed", "correct", "label", "value"):
+        return text
+    words = " ".join(f"WHEN {literal(word)} THEN '{str(passed).lower()}'" for word, passed in layout.words.items())
+    return f"CASE lower(trim({text})) {words} ELSE {text} END"
+
+
+def _usage(layout: Layout, found: dict[str, list[str]], flat: list[str]) -> str:
+    """Whatever the row says of its tokens, as one JSON object in which each value stands under its place."""
+
+    def gathered(places: Iterable[str]) -> list[str]:
+        texts = ((place, text) for place in dict.fromkeys(places) for text in found.get(place, ()))
+        return [f"{literal(json.dumps(place) + ':')} || as_json({text})" for place, text in texts]
+
+    usage = gathered([*layout.paths.get("usage", ()), *flat])
+    inside = [
+        place.removeprefix("attributes.") + "." for place in layout.paths.get("usage", ()) if "attributes." in place
+    ]
+    for text in found.get("attributes", ()) if inside else ():
+        usage.append(
+            f"""'"":' || keys_under(object_in({text}), {literal("^(" + "|".join(map(re.escape, inside)) + ")")})"""
+        )
+    older = gathered(layout.paths.get("older_usage", ()))
+
+    def joined(pairs: list[str]) -> str:
+        inside = f"nullif(concat_ws(',', {', '.join(pairs)}), '')" if pairs[1:] else pairs[0]
+        return f"'{{' || {inside} || '}}'"
+
+    return f"coalesce({', '.join(map(joined, filter(None, (usage, older))))})" if usage or older else ""
 
 
 def _all_text(names: Iterable[str]) -> str:
@@ -111,7 +167,7 @@ def _compression(zipped: bool) -> str:
 
 
 def of_parquet(location: str, db: Database) -> Scan:
-    return _described("read_parquet", Scan("read_parquet", ())._from([location], ""), db)
+    return _described("read_parquet", Scan("read_parquet", ()).source([location], ""), db)
 
 
 def of_table(table: Any, db: Database) -> Scan:
@@ -136,6 +192,8 @@ def _described(function: str, relation: str, db: Database) -> Scan:
     def text(column: str, type: str) -> str:
         if type.startswith(("STRUCT", "MAP")) or type.endswith("]"):
             return f"to_json({column})::VARCHAR"
+        if type.startswith("TIMESTAMP") and type.endswith("_NS"):
+            return f"make_timestamp(epoch_ns({column}) // 1000)::VARCHAR"
         if type.startswith("TIMESTAMP"):
             return f"make_timestamp(epoch_us({column}))::VARCHAR"
         return f"decode({column})" if type == "BLOB" else f"{column}::VARCHAR"

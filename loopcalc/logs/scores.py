@@ -52,7 +52,7 @@ def create_verdicts(db: Database, mapping: Mapping) -> None:
         DROP TABLE judged""")
     for verdict, names in chosen.items():
         db.assume(names, Kind.VERDICT_FROM_SCORE, verdict=verdict)
-    db.assume(unused and not chosen["passed"] and mapping.pass_at is None, Kind.NO_VERDICT_SCORE)
+    db.doubt(unused and not chosen["passed"] and mapping.pass_at is None, Kind.NO_VERDICT_SCORE)
 
 
 def _choose(db: Database, mapping: Mapping) -> dict[str, list[str]]:

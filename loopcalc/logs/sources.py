@@ -18,10 +18,10 @@ from typing import IO, Any
 import duckdb
 
 from loopcalc.errors import InputError
-from loopcalc.logs import records, scans
+from loopcalc.logs import otlp, records, scans
 from loopcalc.logs.database import Database
 from loopcalc.logs.fields import PLAIN, REQUIRED, kind
-from loopcalc.logs.mapping import PLAIN_LOG, Layout, Mapping, squashed
+from loopcalc.logs.mapping import Layout, Mapping, squashed
 from loopcalc.logs.normalize import clean_copies
 from loopcalc.logs.records import Records
 from loopcalc.notes import Kind
@@ -30,6 +30,7 @@ from loopcalc.sheets import cells, table
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 OPENING_BYTES = 1 << 18
 OPENING_RECORDS = 100
+STANDARD_OTLP = {"resourceSpans", "resourceLogs"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,30 +48,32 @@ class Source:
     separator: str = ""
 
 
-def find(source: Any) -> list[Any]:
-    """Each file once, in order, and the tables as they are."""
+def find(source: Any, others: list[Path]) -> list[Any]:
+    """Each file once, in order, and the tables as they are. A folder's files of other kinds are added to ``others``."""
     if isinstance(source, str | PathLike):
-        return _files(Path(source).expanduser())
+        return _files(Path(source).expanduser(), others)
     if hasattr(source, "columns"):
         return [source]
     if not hasattr(source, "__iter__") or isinstance(source, bytes | dict):
         raise InputError(f"A log is a path, a DataFrame or an Arrow table, not a {type(source).__name__}.")
-    found = (one for part in source for one in find(part))
+    found = (one for part in source for one in find(part, others))
     return list({one.resolve() if isinstance(one, Path) else id(one): one for one in found}.values())
 
 
-def _files(path: Path) -> list[Path]:
+def _files(path: Path, others: list[Path]) -> list[Path]:
     if path.is_file():
         return [path]
     matches = [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
     files: set[Path] = set()
     for match in matches:
-        inside = (file for file in match.rglob("*") if _is_log(file.relative_to(match)))
-        files.update(inside if match.is_dir() else [match] if _is_export(match) else [])
+        inside = [file for file in match.rglob("*") if _may_be_log(file.relative_to(match)) and file.is_file()]
+        others += [file for file in inside if _suffix(file) not in SUFFIXES]
+        files.update(file for file in inside if _suffix(file) in SUFFIXES)
+        files.update([match] if _is_export(match) and not match.is_dir() else [])
     if not files:
         what = f"the folder holds no {', '.join(SUFFIXES)} file" if path.is_dir() else "no such file"
         raise InputError(f"{path}: {what}.")
-    return sorted(file for file in files if not file.is_dir())
+    return sorted(files)
 
 
 def _is_export(path: Path) -> bool:
@@ -78,9 +81,9 @@ def _is_export(path: Path) -> bool:
     return path.parent.name != "manifests" and path.name != "DEPRECATION_NOTICE.txt"
 
 
-def _is_log(path: Path) -> bool:
+def _may_be_log(path: Path) -> bool:
     hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
-    return _suffix(path) in SUFFIXES and not hidden and _is_export(path)
+    return not hidden and _is_export(path)
 
 
 def _suffix(path: Path) -> str:
@@ -128,14 +131,20 @@ def sources(found: Any, name: str, mapping: Mapping, db: Database) -> list[Sourc
                 return _text(found.resolve(), _suffix(found), magic.startswith(b"\x1f\x8b"), name, mapping, db)
             location, size = str(found.resolve()), found.stat().st_size
             scan = scans.of_parquet(location, db)
-        layout = _layout(name, scan.columns, mapping, db)
-        return [Source(name, layout, scan, lambda _: scan.records(db, location, layout), location, size)]
+        return [of_table(name, _layout(name, scan.columns, mapping, db), scan, db, location, size)]
+
+
+def of_table(name: str, layout: Layout, scan: scans.Scan, db: Database, location: str = "", size: int = 1) -> Source:
+    return Source(name, layout, scan, lambda _: scan.records(db, location, layout), location, size)
 
 
 def normalized(name: str, found: records.Nested, db: Database, size: int = 1) -> list[Source]:
     """A clean copy of these records, for each layout among them."""
     copies = clean_copies(found, db).items()
-    return [Source(name, layout, scans.of_json(["_row", *layout.columns]), None, path, size) for layout, path in copies]
+    return [
+        Source(name, layout, scans.of_json(() if keys.keys() & STANDARD_OTLP else keys), None, path, size)
+        for layout, (path, keys) in copies
+    ]
 
 
 def _text(path: Path, suffix: str, zipped: bool, name: str, mapping: Mapping, db: Database) -> list[Source]:
@@ -178,6 +187,17 @@ def _text(path: Path, suffix: str, zipped: bool, name: str, mapping: Mapping, db
     lines = start != "[" and records.is_lines(head, suffix != ".json")
     values = partial(records.of_json, name, text, lines)
     sample = records.opening(head, OPENING_RECORDS) if lines or start == "[" else []
+    if clean and lines and sample and all(isinstance(each, dict) and each.keys() & STANDARD_OTLP for each in sample):
+        return [
+            Source(
+                name,
+                otlp.layouts(mapping)[0],
+                scans.of_json((), lines, zipped),
+                partial(records.flat, name, values),
+                str(path),
+                size,
+            )
+        ]
     if sample and all(map(records.is_flat, sample)) and len(set(map(mapping.layout, sample)) - {None}) < 2:
         scan = scans.of_json((key for record in sample for key in record), lines, zipped)
         if mapping.layout(scan.columns) or not any(map(records.holds_records, sample)):
@@ -185,7 +205,7 @@ def _text(path: Path, suffix: str, zipped: bool, name: str, mapping: Mapping, db
             return [Source(name, layout, scan if clean else None, rows, str(path), size)]
     # A document may hold spans, scores and traces together.
     problems: list[str] = []
-    found = normalized(name, records.nested(name, values, mapping, problems), db, size)
+    found = normalized(name, records.nested(name, values, mapping, problems, db), db, size)
     if problems:
         raise InputError(*problems)
     return found
@@ -207,14 +227,14 @@ def _whole_lines(file: IO[bytes], size: int) -> bytes:
 
 def _layout(name: str, columns: tuple[str, ...], mapping: Mapping, db: Database) -> Layout:
     """The layout that these columns are in. A plain log's must be spelt right and stand once."""
-    layout = mapping.layout(columns) or PLAIN_LOG
-    if layout is not PLAIN_LOG:
+    layout = mapping.layout(columns) or mapping.plain
+    if layout is not mapping.plain:
         return layout
     known = {squashed(column): column for column in PLAIN}
     names = tuple(known.get(squashed(column), column) for column in columns if column)
     if not set(names) & set(PLAIN):
         raise _not_a_log(name)
-    own = [column for column in names if column not in PLAIN]
+    own = [column for column in names if column not in PLAIN and not layout.holds_usage(column)]
     header = table.Header(0, tuple(column for column in dict.fromkeys(own)), 0)
     problems = table.header_problems(name, header, PLAIN, [column for column in REQUIRED if column not in names])
     if problems and not mapping.columns:
@@ -228,7 +248,7 @@ def _layout(name: str, columns: tuple[str, ...], mapping: Mapping, db: Database)
     ]
     if problems:
         raise InputError(*problems)
-    db.assume(own, Kind.UNREAD_COLUMNS)
+    db.doubt(own, Kind.UNREAD_COLUMNS)
     return layout
 
 

@@ -3,12 +3,11 @@
 import re
 
 from loopcalc.errors import InputError
-from loopcalc.logs import scores
-from loopcalc.logs.calls import OPTIONAL, STORED
+from loopcalc.logs import duplicates, scores, usage
+from loopcalc.logs.calls import STORED
 from loopcalc.logs.database import Database, literal
-from loopcalc.logs.fields import MAX_NAME_CHARACTERS, VERDICTS
+from loopcalc.logs.fields import MAX_NAME_CHARACTERS, TOKENS, VERDICTS
 from loopcalc.logs.mapping import Mapping
-from loopcalc.logs.numbering import number_attempts
 from loopcalc.notes import Kind
 
 MAX_DEPTH = 1024
@@ -20,6 +19,7 @@ _GENERATOR = _WORD.format("generat(e|or)|draft|writer|optimi[sz]er|loop|retry|wo
 # Said of a run or its item, so that it holds for every span of a trace that has one value of it.
 _OF_RUN = ("task", "run_id", "input_id", "item_id", "source_id", "criteria_version")
 _INHERITED = (*_OF_RUN, "attempt", "stage", "model", "provider")
+_ALWAYS = {"task", "run_id", "attempt", "stage", "model", "response", *VERDICTS}
 _OUTCOMES = (*VERDICTS, "stop_reason", "item_state", "answer_hash")
 
 
@@ -31,7 +31,7 @@ def resolve(db: Database, mapping: Mapping, has_scores: bool) -> None:
     else:
         db.run("CREATE TABLE verdicts (trace UBIGINT, span UBIGINT, passed BOOL, score DOUBLE, correct BOOL)")
     for name, rows in db.rows("SELECT unread, count(*) FROM spans WHERE unread IS NOT NULL GROUP BY 1 ORDER BY 1"):
-        db.assume(rows, Kind.IGNORED_LABEL, label=name)
+        db.doubt(rows, Kind.IGNORED_LABEL, label=name)
     rereads = db.value("DELETE FROM spans WHERE is_repeat")
     db.account("duplicated", rereads, Kind.FETCHED_AGAIN)
     # A score of the whole trace needs a row to stand on.
@@ -41,22 +41,26 @@ def resolve(db: Database, mapping: Mapping, has_scores: bool) -> None:
         FROM spans SEMI JOIN (FROM verdicts WHERE span = 0) USING (trace)
         GROUP BY trace HAVING min(spans.span) > 0""")
     _stage_by_name(db, mapping)
-    filled = db.filled("staged", sorted({*_INHERITED, *VERDICTS, *OPTIONAL, "span"}))
+    filled = db.filled("staged", sorted({*_INHERITED, *VERDICTS, *_OUTCOMES, "only_time", "response", "span"}))
     # A label that no span has, or that each has, need not be handed on.
     lacking = [name for name in _INHERITED if 0 < filled[name] < filled["span"]]
     _inherit(db, lacking)
-    repeating = _find_repeating_parents(db)
+    repeating = _find_repeating_parents(db, mapping)
     _create_traces(db, lacking, filled)
-    kept = _create_traced(db, _labelled(mapping, lacking), {name for name in OPTIONAL if not filled[name]})
+    kept = _create_traced(db, mapping, _labelled(mapping, lacking), {name for name in filled if not filled[name]})
     kept -= added + db.value("SELECT count(*) FROM traced WHERE repeats")
     orphans = db.value("""
         SELECT count(*) FROM (FROM spans WHERE parent <> 0) s
         ANTI JOIN parents p ON p.trace = s.trace AND p.span = s.parent""")
-    db.assume(orphans, Kind.ORPHAN_SPANS)
+    db.doubt(orphans, Kind.ORPHAN_SPANS)
     db.account("skipped", spans - rereads - repeating - kept, Kind.OTHER_SPANS)
     for table in ("spans", "parents", "repeating", "verdicts", "named", "traces"):
         db.run(f"DROP TABLE {table}")
-    number_attempts(db)
+    usage.reconcile(db, "traced", mapping)
+    refused = db.value("""UPDATE traced SET input_tokens = NULL, logged_usd = NULL
+        WHERE estimated AND input_tokens > 0 AND coalesce(output_tokens, 0) = 0""")
+    db.assume(refused, Kind.REFUSED_CALLS)
+    duplicates.merge_twins(db)
 
 
 def _stage_by_name(db: Database, mapping: Mapping) -> None:
@@ -89,7 +93,7 @@ def _inherit(db: Database, lacking: list[str]) -> None:
     """Make ``parents``, each with its own labels or its nearest ancestor's. A ``payer`` has usage."""
     names = ["payer", *lacking]
     db.run(f"""
-        CREATE TABLE parents AS SELECT trace, span, parent, parent AS above, {", ".join(names)}
+        CREATE TABLE parents AS SELECT trace, span, parent, hash(name) AS step, parent AS above, {", ".join(names)}
         FROM staged s WHERE EXISTS (SELECT 1 FROM spans c WHERE c.trace = s.trace AND c.parent = s.span)""")
     inherited = ", ".join(f"coalesce(s.{name}, p.{name}) AS {name}" for name in names)
     # Each pass doubles the number of generations that a row has taken in.
@@ -98,32 +102,39 @@ def _inherit(db: Database, lacking: list[str]) -> None:
         if not db.value(f"SELECT count(*) FROM parents s {linked}"):
             break
         db.run(f"""
-            CREATE OR REPLACE TABLE parents AS SELECT s.trace, s.span, s.parent, p.above, {inherited}
+            CREATE OR REPLACE TABLE parents AS SELECT s.trace, s.span, s.parent, s.step, p.above, {inherited}
             FROM parents s LEFT {linked}""")
     else:
         raise InputError(f"Some spans are their own ancestors, or are nested over {MAX_DEPTH:,} deep.")
 
 
-def _find_repeating_parents(db: Database) -> int:
-    """Make ``repeating``: the spans above a call. If that call is ``paid``, their own usage repeats it."""
+def _find_repeating_parents(db: Database, mapping: Mapping) -> int:
+    """Make ``repeating``: the spans above a call. If that call is ``paid``, their own usage repeats it.
+
+    Some frameworks put an agent's span beside its calls, where only the times show that it holds them.
+    """
     nested = db.value("SELECT count(*) FROM spans SEMI JOIN parents USING (trace, span) WHERE has_usage OR is_call")
     db.run(f"""
         CREATE TABLE repeating AS WITH RECURSIVE above(trace, span, paid) AS (
             SELECT DISTINCT trace, parent, has_usage FROM spans WHERE (has_usage OR is_call) AND {nested > 0}
             UNION SELECT trace, parent, paid FROM parents JOIN above USING (trace, span))
-        SELECT trace, span, bool_or(paid) AS paid FROM above GROUP BY ALL""")
-    if not nested:
-        return 0
+        SELECT trace, span, bool_or(paid) AS paid FROM (
+            FROM above UNION ALL
+            SELECT trace, span, true FROM spans agent WHERE is_agent AND has_usage AND EXISTS (
+                SELECT 1 FROM spans call WHERE call.trace = agent.trace AND call.parent = agent.parent AND call.is_call
+                    AND call.has_usage AND call.started_at >= agent.started_at AND call.ended_at <= agent.ended_at))
+        GROUP BY ALL""")
     rows = db.value("SELECT count(*) FROM spans JOIN repeating USING (trace, span) WHERE has_usage AND paid")
     db.account("duplicated", rows, Kind.REPEATING_PARENTS)
-    differing = db.value("""
-        WITH tokens AS (
-            SELECT trace, span, parent, input_tokens + output_tokens AS own FROM spans WHERE has_usage
-        ), children AS (
-            SELECT c.trace, p.payer AS span, sum(own) AS below
-            FROM tokens c JOIN parents p ON p.trace = c.trace AND p.span = c.parent GROUP BY ALL)
-        SELECT count(*) FROM tokens JOIN children USING (trace, span) WHERE own <> below""")
-    db.assume(differing, Kind.DIFFERING_PARENTS)
+    if rows:
+        counted = "SELECT trace, span, parent, input_tokens + output_tokens AS own"
+        differing = db.value(f"""
+            WITH tokens AS ({counted} FROM ({usage.with_tokens(db, "spans", "FROM spans WHERE has_usage", mapping)})),
+            children AS (
+                SELECT c.trace, p.payer AS span, sum(own) AS below
+                FROM tokens c JOIN parents p ON p.trace = c.trace AND p.span = c.parent GROUP BY ALL)
+            SELECT count(*) FROM tokens JOIN children USING (trace, span) WHERE own > below""")
+        db.doubt(differing, Kind.DIFFERING_PARENTS)
     return int(rows)
 
 
@@ -151,7 +162,10 @@ def _create_traces(db: Database, lacking: list[str], filled: dict[str, int]) -> 
 def _labelled(mapping: Mapping, lacking: list[str]) -> str:
     """SQL for each span with its own labels, else its parent's, else its trace's."""
     defaults = {"task": literal(mapping.task.strip()) if mapping.task else "NULL"}
-    defaults |= {"run_id": "s.trace_id", "stage": "'generation'::stage"}
+    attempt = "coalesce(s.attempt, p.attempt)" if "attempt" in lacking else "s.attempt"
+    # An embedding that no attempt claims belongs to the retrieval round the loop.
+    stage = f"CASE WHEN {attempt} ISNULL AND s.model ILIKE '%embed%' THEN 'overhead' ELSE 'generation' END::stage"
+    defaults |= {"run_id": "s.trace_id", "stage": stage}
     columns = {}
     for name in _INHERITED:
         own, parents, traces = f"s.{name}", f"p.{name}", f"t.{name}"
@@ -166,7 +180,7 @@ def _labelled(mapping: Mapping, lacking: list[str]) -> str:
         ELSE s.is_call AND r.span IS NULL AND (s.failed OR p.payer IS NULL OR payer.paid IS TRUE) END"""
     return f"""
         SELECT s.* REPLACE ({", ".join(f"{value} AS {name}" for name, value in columns.items())}),
-            s.has_usage AND r.paid AS repeats, t.title, t.last_attempt, t.one_run,
+            s.has_usage AND r.paid AS repeats, t.title, t.last_attempt, t.one_run, hash(p.step, s.name) AS step,
             (s.started_at IS NOT NULL OR s.latency_ms IS NOT NULL) AND CASE WHEN own.span IS NULL
                 THEN s.stage IS NOT NULL OR s.attempt IS NOT NULL
                 ELSE s.stage IS NOT DISTINCT FROM 'evaluation' END AS is_step,
@@ -182,20 +196,24 @@ def _labelled(mapping: Mapping, lacking: list[str]) -> str:
         LEFT JOIN verdicts v ON v.trace = s.trace AND v.span = s.span"""
 
 
-def _create_traced(db: Database, labelled: str, empty: set[str]) -> int:
-    of_calls = ("model", "logged_usd", *(name for name in STORED if name.endswith("_tokens")))
+def _create_traced(db: Database, mapping: Mapping, labelled: str, empty: set[str]) -> int:
+    of_calls = ("model", "logged_usd", *TOKENS, "total_tokens", "unread_key")
     title = f"if(strlen(title) <= {MAX_NAME_CHARACTERS}, tidy(title), NULL)"
     computed = {name: f"CASE WHEN is_call THEN {name} END" for name in of_calls} | {
         "task": f"coalesce(task, {title}, '{UNNAMED}')",
         "attempt": "coalesce(attempt, CASE WHEN is_top AND one_run THEN last_attempt END)",
         "failed": "failed AND is_call",
         "timed": "is_call OR is_step",
-        "of_whole_run": "is_top AND NOT has_attempt AND passed IS NOT NULL",
+        "by_name": "task IS NULL",
+        "response": "CASE WHEN identifies THEN response END",
+        # Within one library, a wrapper and the client that it wraps begin their spans' names differently.
+        "writer": "hash(emitter, left(name, 4))",
     }
-    columns = ", ".join(f"{computed.get(name, name)} AS {name}" for name in STORED if name not in empty)
-    outcome = " OR ".join(f"{name} IS NOT NULL" for name in _OUTCOMES if name not in empty)
+    working = ("repeats", "trace", "span", "step", "is_top", "emitter", "estimated", *usage.ADDED)
+    names = dict.fromkeys(name for name in (*STORED, *computed, *working) if name != "unexplained_tokens")
+    columns = ", ".join(f"{computed.get(name, name)} AS {name}" for name in names if name not in empty - _ALWAYS)
+    outcome = " OR ".join(["false", *(f"{name} IS NOT NULL" for name in _OUTCOMES if name not in empty - _ALWAYS)])
+    kept = f"FROM ({labelled}) WHERE is_call OR is_step OR has_attempt AND NOT is_top OR {outcome}"
     return int(
-        db.value(f"""
-        CREATE TABLE traced AS SELECT {columns}, task IS NULL AS by_name, repeats, span, is_top
-        FROM ({labelled}) WHERE is_call OR is_step OR has_attempt AND NOT is_top OR {outcome}""")
+        db.value(f"CREATE TABLE traced AS SELECT {columns} FROM ({usage.with_tokens(db, 'spans', kept, mapping)})")
     )

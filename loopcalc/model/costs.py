@@ -9,7 +9,7 @@ import numpy as np
 
 from loopcalc.model import agent
 from loopcalc.model.latency import normals
-from loopcalc.model.prices import Prices
+from loopcalc.model.prices import Prices, utc
 from loopcalc.model.runs import Cells, Floats
 from loopcalc.model.task import Task
 from loopcalc.notes import Kind, Note
@@ -32,6 +32,10 @@ class Pricing:
 
     prices: Prices
     when: datetime | None = None
+
+    @property
+    def day(self) -> datetime:
+        return utc(self.when)
 
     def cost(self, model: str, tokens_in: Cells, tokens_out: Cells, cached: Cells, batch: bool) -> Cells:
         usd = self.prices.cost(model, tokens_in, tokens_out, cache_read_tokens=cached, when=self.when, batch=batch)

@@ -14,7 +14,9 @@ from loopcalc.model.logged import logged_table
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.runs import RunTable, total
 from loopcalc.model.task import MAX_ATTEMPTS, Task
-from loopcalc.notes import Kind, Note
+from loopcalc.notes import Doubt, Kind, Note
+
+MIN_RUNS_SINCE = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,15 +27,21 @@ class Evidence:
     coverage: float = 1.0
     """The share of the log's inputs that ``logged`` holds."""
     notes: tuple[Note, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
 
     def priced_on(self, day: datetime) -> "Evidence":
         return replace(self, pricing=replace(self.pricing, when=day))
 
     def with_runs(self, logged: LoggedRuns) -> "Evidence":
-        """With these runs or, if their model changed, those since."""
+        """With these runs or, if their model changed, those since, once they are enough."""
         if not logged.runs or (changed := logged.model_changed_at()) is None:
             return replace(self, logged=logged if logged.runs else None)
         recent = logged.where(logged.started_s >= changed)
+        if recent.runs < MIN_RUNS_SINCE:
+            new, old = (np.nansum(each.stages.usd) / each.runs for each in (recent, logged))
+            change = float(new / old - 1) if old else 0.0
+            doubt = Doubt(Note(Kind.FEW_ON_NEW_MODEL, runs=recent.runs), None, max(-change, 0), max(change, 0))
+            return replace(self, logged=logged, doubts=(*self.doubts, doubt))
         note = Note(Kind.MODEL_CHANGED, day=datetime.fromtimestamp(changed, UTC).date(), runs=recent.runs)
         return replace(self, logged=recent, notes=(note,))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loopcalc.errors import InputError
-from loopcalc.model.runs import Attempt, Cells, Runs, first, total
+from loopcalc.model.runs import Attempt, Cells, Overhead, Runs, first, total
 from loopcalc.model.task import ClockMode, Task
 from loopcalc.notes import Kind, Note
 
@@ -98,6 +98,14 @@ class AttemptOutcome:
     elapsed_ms: Cells
     cost_usd: Cells
     spent_usd: Cells
+    overhead: Overhead | None
+
+    def waits(self, last: bool) -> list[tuple[Cells, Cells]]:
+        """The waits of the runs that end here, each with its chance."""
+        if self.overhead is None:
+            return [(self.elapsed_ms, self.ended(last))]
+        unpassed, passed = (self.elapsed_ms + first(stage.ms, self.attempt.rows) for stage in self.overhead)
+        return [(passed, self.passed), (unpassed, self.ended(last) - self.passed)]
 
     def ended(self, last: bool) -> Cells:
         """The chance that a run ends in this attempt, which may be the last that the cap allows."""
@@ -148,9 +156,16 @@ def apply_exits(runs: Runs, clock: Clock | None) -> Iterator[AttemptOutcome]:
                 cost = cost + stage.usd * np.logical_not(late & (begin >= clock.ms))
         else:
             cost = attempt.stages.usd
-        spent = spent + cost
         finished = started - interrupted
         passed = finished * attempt.passes
+        if runs.overhead:
+            always, if_passed = (first(stage.usd, attempt.rows) for stage in runs.overhead)
+            cost = (
+                cost
+                + always * (attempt is runs.attempts[0])
+                + (if_passed - always) * passed / np.maximum(started, 1e-300)
+            )
+        spent = spent + cost
         failed = finished - passed
         stalled: Cells = 0.0
         if np.any(attempt.stalls):
@@ -159,6 +174,17 @@ def apply_exits(runs: Runs, clock: Clock | None) -> Iterator[AttemptOutcome]:
         continued = failed * (elapsed < clock.ms) if clock else failed
         scale = runs.share / runs.attempts[0].rows
         yield AttemptOutcome(
-            attempt, scale, started, interrupted, passed, stalled, failed, continued, elapsed, cost, spent
+            attempt,
+            scale,
+            started,
+            interrupted,
+            passed,
+            stalled,
+            failed,
+            continued,
+            elapsed,
+            cost,
+            spent,
+            runs.overhead,
         )
         started = continued

@@ -14,12 +14,13 @@ from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.pass_rates import Rates
 from loopcalc.model.replay import NO_PROGRESS, TIME_BUDGET, Measure, Replay
 from loopcalc.model.runs import (
+    NO_OVERHEAD,
     SMALL_ROWS,
     STAGES,
     Attempt,
     Cells,
-    Floats,
     Ints,
+    Overhead,
     Runs,
     RunTable,
     Sample,
@@ -103,7 +104,6 @@ def _measures(
     logged, notes = replay.logged, []
     values = {(name, unit): _figure(logged.stages, (name, unit)) for name in STAGES for unit in Stage._fields}
     if task.swap_model:
-        values["generation", "usd"] = _repriced(logged, task, pricing)
         notes += [pricing.note(model) for model in costs.generation_models(task)]
     evaluation = [("evaluation", unit) for unit in Stage._fields]
     unlogged = [figure for figure in evaluation if _figure(guess.bounds[0], figure) > 0]
@@ -130,18 +130,35 @@ def _measures(
     return {figure: measure for figure, measure in measures.items() if measure.logged}, sorted(notes)
 
 
-def _has_unpriced_model(replay: Replay, task: Task) -> bool:
+def _has_unpriced_model(replay: Replay) -> bool:
     """Whether the log has tokens with no price, as against a log that says nothing of cost."""
-    stages = replay.logged.stages.changed("generation", usd=0.0) if task.swap_model else replay.logged.stages
-    return bool((np.isnan(stages.usd) & (replay.logged.input_tokens > 0) & replay.finished).any())
+    return bool((np.isnan(replay.logged.stages.usd) & (replay.logged.input_tokens > 0) & replay.finished).any())
 
 
-def _repriced(logged: LoggedRuns, task: Task, pricing: Pricing) -> Floats:
-    """The logged generation tokens at other models' prices."""
-    models, calls = costs.generation_models(task), np.maximum(logged.turns, 1)
-    tokens = logged.input_tokens / calls, logged.output_tokens / calls, np.nan_to_num(logged.cache_read_tokens) / calls
-    usd = [calls * pricing.cost(model, *tokens, task.batch) for model in models]
-    return np.asarray(np.array(usd)[np.minimum(logged.attempt, len(models)) - 1, np.arange(len(calls))])
+def _repriced(logged: LoggedRuns, task: Task, pricing: Pricing) -> tuple[LoggedRuns, list[Note]]:
+    """The logged calls at the forecast's prices, with each attempt's generation on the model swapped in for it."""
+    ahead = logged.priced_on(pricing.day)
+    changed = ahead is not logged and not np.allclose(ahead.stages.usd, logged.stages.usd, 1e-9, 0, equal_nan=True)
+    if task.swap_model:
+        models = costs.generation_models(task)
+        usd = np.array([logged.priced_on(pricing.day, each, task.batch).stages["generation"].usd for each in models])
+        own = usd[np.minimum(logged.attempt, len(models)) - 1, np.arange(len(logged.attempt))]
+        ahead = replace(ahead, stages=ahead.stages.changed("generation", usd=own))
+    return ahead, [Note(Kind.REPRICED, day=pricing.day.date())] * changed
+
+
+def _overhead(replay: Replay, runs: Ints) -> tuple[Overhead | None, Stage[float]]:
+    """Of these runs, and at the ceiling. A run that now ends the other way takes the mean of those that did."""
+    own = [column[replay.starts] for column in replay.logged.overhead]
+    if not any(column.any() for column in own):
+        return None, NO_OVERHEAD
+    passed = replay.logged.passed[replay.starts + replay.lengths - 1] == 1
+    stages, bounds = [], []
+    for side in (~passed, passed):
+        like = side if side.any() else ~side
+        stages.append(Stage[Cells](*(np.where(like, column, column[like].mean())[runs] for column in own)))
+        bounds.append((np.quantile(own[0][like], 0.95), own[1][like].mean()))
+    return Overhead(*stages), Stage(*np.max(bounds, axis=0).tolist())
 
 
 def _replayed(replay: Replay, filler: _Filler, rates: Rates | None, task: Task, judge: JudgeError, runs: Ints) -> Runs:
@@ -201,6 +218,7 @@ def _at_mean_rates(
 
 
 def logged_table(task: Task, logged: LoggedRuns, judge: JudgeError, pricing: Pricing, rows: int) -> RunTable:
+    logged, price_notes = _repriced(logged, task, pricing)
     replay, rates = Replay.of(logged, task), guessed.sheet_rates(task)
     # A log without verdicts lends its times and costs to the sheet's pass rates, unless it is the whole story.
     whole_story = task.max_attempts == 1 or logged.has_truth or rates is None
@@ -223,11 +241,17 @@ def logged_table(task: Task, logged: LoggedRuns, judge: JudgeError, pricing: Pri
         order = np.argsort(-replay.depths(task.cap).astype(np.int16), kind="stable")
         # Guessed durations need more rows than a small log has, so its runs are repeated.
         drawn = not timed and (guess.sources.times != "unknown" or ("generation", "ms") in measures)
-        runs = _replayed(replay, filler, rates, task, judge, np.repeat(order, -(-rows // len(order)) if drawn else 1))
+        chosen = np.repeat(order, -(-rows // len(order)) if drawn else 1)
+        runs = _replayed(replay, filler, rates, task, judge, chosen)
         months = logged.started_s[logged.attempt == 1][order].astype("datetime64[s]").astype("datetime64[M]")
         sample = Sample(logged.input[logged.attempt == 1][order], months.astype(np.int64))
     else:
         runs = Runs(tuple(_at_mean_rates(each, k, replay, rates, task, judge) for k, each in enumerate(longest)))
+        chosen = np.resize(np.arange(logged.runs), size)
+    overhead, overhead_bound = _overhead(replay, chosen)
+    if overhead:
+        ms, usd = (column.sum() / logged.runs for column in replay.logged.overhead)
+        notes.append(Note(Kind.OVERHEAD, usd=usd, ms=ms if timed else None))
 
     def source(unit: str) -> Source:
         if not all(known(getattr(each.stages, unit)) for each in longest):
@@ -237,12 +261,13 @@ def logged_table(task: Task, logged: LoggedRuns, judge: JudgeError, pricing: Pri
     if ("generation", "usd") not in measures:
         notes += costs.price_notes(task, pricing)
     return RunTable(
-        (runs,),
+        (replace(runs, overhead=overhead),),
         tuple(map(filler.bounds, range(task.cap))),
         Runs(longest),
         Sources(pass_source, source("ms"), source("usd")),
-        notes=tuple(dict.fromkeys([*guessed.rate_notes(rates), *notes])),
+        notes=tuple(dict.fromkeys([*guessed.rate_notes(rates), *notes, *price_notes])),
+        overhead=overhead_bound,
         sample=sample,
         pilot=guess.pilot,
-        unpriced=_has_unpriced_model(replay, task),
+        unpriced=_has_unpriced_model(replay),
     )

@@ -1,7 +1,9 @@
 """One task's logged attempts as arrays: what a log hands to the forecast."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, Self
 
 import numpy as np
 
@@ -30,13 +32,14 @@ class LoggedRuns:
     """When the run began, in seconds since 1970 UTC."""
     stages: Stages[Floats]
     """A stage's time runs from the end of the one before, so gaps count. Its cost is NaN if a call is unpriced."""
+    overhead: Stage[Floats]
+    """On a run's first attempt, its calls outside any attempt; 0 on the others."""
     evaluated: Bools
     """Whether the attempt has an evaluation row with a time, tokens or a cost. If not, that stage is 0."""
     turns: Floats
-    """Generation calls that did not fail. The three token counts are summed over these."""
+    """Generation calls that did not fail. The two token counts are summed over these."""
     input_tokens: Floats
     output_tokens: Floats
-    cache_read_tokens: Floats
     models: Ints
     """Shared by attempts that have the same generation model and the same evaluation model."""
     passed: Floats
@@ -44,6 +47,10 @@ class LoggedRuns:
     correct: Floats
     stop: Ints
     """On a run's last attempt, the index in ``EXITS`` of its logged stop reason; otherwise -1."""
+    row: Ints
+    """Its place among all the task's attempts."""
+    repriced: "Callable[[datetime, str | None, bool], LoggedRuns | None] | None"
+    """All the task's attempts at the prices of a day, and as ``priced_on`` asks; None if nothing would change."""
 
     @property
     def runs(self) -> int:
@@ -55,9 +62,23 @@ class LoggedRuns:
 
     def where(self, keep: Bools | slice) -> Self:
         """The chosen attempts, with their runs numbered from 0 again."""
-        columns = {name: column[keep] for name, column in vars(self).items() if name != "stages"}
+        columns: dict[str, Any] = {
+            name: each[keep] for name, each in vars(self).items() if isinstance(each, np.ndarray)
+        }
         stages = Stages({name: Stage(stage.ms[keep], stage.usd[keep]) for name, stage in self.stages.items()})
-        return type(self)(**columns | {"run": np.cumsum(columns["attempt"] == 1) - 1}, stages=stages)
+        overhead = Stage(self.overhead.ms[keep], self.overhead.usd[keep])
+        return replace(
+            self, **columns | {"run": np.cumsum(columns["attempt"] == 1) - 1}, stages=stages, overhead=overhead
+        )
+
+    def priced_on(self, day: datetime, model: str | None = None, batch: bool = False) -> Self:
+        """With the costs of the same calls on this day, perhaps with another model for the generation."""
+        if not (whole := self.repriced and self.repriced(day, model, batch)):
+            return self
+        stages = Stages(
+            {name: Stage(stage.ms, whole.stages[name].usd[self.row]) for name, stage in self.stages.items()}
+        )
+        return replace(self, stages=stages, overhead=Stage(self.overhead.ms, whole.overhead.usd[self.row]))
 
     def thinned(self, runs: int) -> Self:
         """At most this many of the runs, evenly spaced by length, verdict and cost, so that their means hold."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from loopcalc.model.exits import EXITS, AttemptOutcome, Clock, apply_exits
 from loopcalc.model.latency import Distribution
-from loopcalc.model.runs import Cells, Floats, Runs, RunTable, first, spread
+from loopcalc.model.runs import Cells, Floats, RunTable, first, spread
 from loopcalc.notes import Note
 
 
@@ -28,7 +28,9 @@ class Outcome:
     @classmethod
     def of(cls, table: RunTable, max_attempts: int | None, clock: Clock | None, delivers_last: bool) -> "Outcome":
         applied = None if table.sources.times == "unknown" else clock
-        parts = (apply_exits(Runs(runs.attempts[: max_attempts or 1], runs.share), applied) for runs in table.parts)
+        parts = (
+            apply_exits(replace(runs, attempts=runs.attempts[: max_attempts or 1]), applied) for runs in table.parts
+        )
         return cls(table, max_attempts, clock, delivers_last, tuple(map(tuple, parts)))
 
     def capped(self, cap: int) -> "Outcome":
@@ -61,7 +63,7 @@ class Outcome:
         """The p95s show that the clock cuts runs off, and without a distribution nothing shows how many."""
         if self.clock is None or self.table.sources.times != "unknown":
             return False
-        return self.clock.ms < self.table.sum_of_p95s_ms(self.max_attempts or 1)
+        return self.clock.ms + self.table.overhead.ms < self.table.sum_of_p95s_ms(self.max_attempts or 1)
 
     @cached_property
     def judged(self) -> bool:
@@ -137,8 +139,9 @@ class Outcome:
         unit = self.parts[0][0].scale or 1.0
         return Distribution(
             [
-                (spread(step.elapsed_ms, step.attempt.rows), step.ended(last) * (step.scale / unit))
+                (spread(ms, step.attempt.rows), chance * (step.scale / unit))
                 for step, last in self._steps()
+                for ms, chance in step.waits(last)
             ]
         )
 
@@ -152,4 +155,5 @@ class Outcome:
             kept[cap] = self.wait_ms(0.95)
             return kept[cap]
         # An interrupting clock only cuts the waits off, so a search sorts each cap's once.
-        return min(kept[cap], self.clock.ms) if cap in kept and self.clock.interrupts else self.wait_ms(0.95)
+        only_cuts = cap in kept and self.clock.interrupts and not self.table.overhead.ms
+        return min(kept[cap], self.clock.ms) if only_cuts else self.wait_ms(0.95)

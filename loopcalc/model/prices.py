@@ -3,8 +3,10 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
+from difflib import SequenceMatcher
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +17,7 @@ from loopcalc.model.runs import Floats
 from loopcalc.notes import Kind, Note
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, Provider
+    from genai_prices.types import PriceCalculation, Provider
 
 DAY_S = 86_400
 WELL_KNOWN = ("openai", "anthropic", "google", "mistral", "deepseek", "x-ai", "cohere")
@@ -79,7 +81,7 @@ class OwnPrice(NamedTuple):
     model: str
     rate: Rate
     from_date: date = date.min
-    batch: bool = False
+    tier: str | None = None
 
 
 class Tariff(NamedTuple):
@@ -99,7 +101,7 @@ class Prices:
 
     @property
     def version(self) -> Note:
-        return Note(Kind.PRICE_LISTS, own=self.file_name if self.own else None, library=_library())
+        return Note(Kind.PRICE_LISTS, own=self.file_name if self.own else None, library=_library(), day=_data_date())
 
     def cost(
         self,
@@ -113,13 +115,14 @@ class Prices:
         reasoning_tokens: ArrayLike = 0,
         when: datetime | None = None,
         batch: bool = False,
+        service_tier: str | None = None,
     ) -> Floats | None:
         """USD for each call, or None if the model has no trustworthy price.
 
         Input includes cached tokens and output includes reasoning. A long-context rate applies to the
         whole of a call whose input is above its threshold. Without ``when`` the price is today's at noon UTC.
         """
-        tariff = self.tariff(model, when, batch)
+        tariff = self.tariff(model, when, "batch" if batch else service_tier)
         if tariff is None:
             return None
         counts = input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cache_write_1h_tokens
@@ -135,29 +138,44 @@ class Prices:
         if tariff is None:
             return Note(Kind.NOT_LISTED, model=model, lists=self.version)
         base, *tiers = tariff.rates
-        above, source = tiers[0].above_tokens if tiers else None, self.file_name if tariff.own else _library()
+        above, source = tiers[0].above_tokens if tiers else None, self.file_name if tariff.own else Prices().version
         rates = {"input": base.input_mtok, "output": base.output_mtok}
-        return Note(Kind.RATE, model=tariff.name, **rates, above=above, source=source, day=_utc(when).date())
+        return Note(Kind.RATE, model=tariff.name, **rates, above=above, source=source, day=utc(when).date())
 
     def models(self) -> list[str]:
         """The user's models, then the text models of well-known providers."""
-        listed = (model.id for name in WELL_KNOWN for model in _providers()[name].models if not model.deprecated)
+        listed = (
+            model.id for one in _providers() if one.id in WELL_KNOWN for model in one.models if not model.deprecated
+        )
         priced = (name for name in listed if (found := self.tariff(name)) and found.rates[0].output_mtok)
         return list(dict.fromkeys([*(price.model for price in self.own), *priced]))
 
-    def tariff(self, model: str, when: datetime | None = None, batch: bool = False) -> Tariff | None:
-        return _tariff(self, model.strip().lower(), _utc(when), batch)
+    def tariff(self, model: str, when: datetime | None = None, tier: str | None = None) -> Tariff | None:
+        return _tariff(self, model.strip().lower(), utc(when), tier)
+
+    def near_misses(self, model: str) -> list[str]:
+        """The user's rows that do not apply to this model, though their names are nearly its own."""
+
+        def bare(name: str) -> str:
+            return re.sub(r"[\W_]", "", _SNAPSHOT.sub("", name.lower().rpartition("/")[2]))
+
+        def is_near(name: str) -> bool:
+            misspelt = SequenceMatcher(None, bare(name), bare(model)).ratio() > 0.9 and not _listed(name.lower())
+            return bare(name) == bare(model) or misspelt
+
+        names = () if _own_rows(self, model.strip().lower()) else dict.fromkeys(row.model for row in self.own)
+        return list(filter(is_near, names))
 
     def steady_s(self, model: str) -> int:
         """The price changes only at multiples of this many seconds: a day, or less with off-peak rates."""
         found = _listed(model.strip().lower())
-        periods = found[1].prices if found and isinstance(found[1].prices, list) else []
+        periods = found.model.prices if found and isinstance(found.model.prices, list) else []
         edges = [getattr(period.constraint, end, None) for period in periods for end in ("start_time", "end_time")]
         moments = (datetime.combine(date(2000, 1, 1), edge, edge.tzinfo or UTC) for edge in edges if edge)
         return math.gcd(DAY_S, *(int(moment.timestamp()) for moment in moments))
 
 
-def _utc(when: datetime | None) -> datetime:
+def utc(when: datetime | None) -> datetime:
     if when is None:
         return datetime.combine(datetime.now(UTC), time(12), UTC)
     return when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
@@ -165,36 +183,47 @@ def _utc(when: datetime | None) -> datetime:
 
 @cache
 def _library() -> str:
-    from importlib.metadata import version
+    import genai_prices
 
-    return f"genai-prices {version('genai-prices')}"
+    return f"genai-prices {genai_prices.__version__}"
+
+
+def _providers() -> "list[Provider]":
+    from genai_prices.data_snapshot import get_snapshot
+
+    return get_snapshot().providers
 
 
 @cache
-def _providers() -> "dict[str, Provider]":
-    from genai_prices.data import providers
+def _data_date() -> date | None:
+    """genai-prices does not date its data, so this is the date in the name of its newest model."""
+    names = " ".join(str(model.match) for provider in _providers() for model in provider.models)
+    days = re.findall(r"(20\d\d)-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])\b", names)
+    return max((day for each in days if (day := _day(*map(int, each))) <= date.today()), default=None)
 
-    return {provider.id: provider for provider in providers}
+
+def _day(year: int, month: int, day: int) -> date:
+    return date(year, month, 1) + timedelta(day - 1)
 
 
 @lru_cache(maxsize=4096)
-def _tariff(prices: Prices, model: str, when: datetime, batch: bool) -> Tariff | None:
-    rows = [row for row in _own_rows(prices, model) if row.from_date <= when.date()]
-    rows = [row for row in rows if batch and row.batch] or [row for row in rows if not row.batch]
-    if rows:
-        latest = max(row.from_date for row in rows)
-        return Tariff(rows[0].model, tuple(sorted(row.rate for row in rows if row.from_date == latest)), True)
-    if not (found := _listed(model)):
+def _tariff(prices: Prices, model: str, when: datetime, tier: str | None) -> Tariff | None:
+    """A batch call without a rate of its own pays the usual one. Any other tier may be dearer, and is then unknown."""
+    if own := [row for row in _own_rows(prices, model) if row.from_date <= when.date() and row.tier in (tier, None)]:
+        rows = [row for row in own if row.tier == tier] or (own if tier == "batch" else [])
+        latest = max((row.from_date for row in rows), default=None)
+        rates = tuple(sorted(row.rate for row in rows if row.from_date == latest))
+        return Tariff(rows[0].model, rates, True) if rows else None
+    if not (found := _listed(model, when, tier)):
         return None
-    provider, info = found
-    # A reseller that lists no price of its own does not get the maker's batch discount.
-    context = {"processing": "batch"} if batch and any(info is own for own in provider.models) else None
-    listed = {name: price for name, price in vars(info.get_prices(when, context)).items() if price is not None}
-    starts = {0, *(tier.start for price in listed.values() for tier in getattr(price, "tiers", ()))}
+    listed = {name: price for name, price in vars(found.model_price).items() if price is not None}
+    starts = {0, *(step.start for price in listed.values() for step in getattr(price, "tiers", ()))}
     rates = tuple(
         rate(start, **{name: _above(price, start) for name, price in listed.items()}) for start in sorted(starts)
     )
-    return Tariff(f"{provider.id} {info.id}", rates, False) if rates[0].input_mtok else None
+    tariff = Tariff(f"{found.provider.id} {found.model.id}", rates, False)
+    unlisted_tier = tier not in (None, "batch") and tariff == _tariff(prices, model, when, None)
+    return tariff if rates[0].input_mtok and not unlisted_tier else None
 
 
 def _above(price: Any, start: int) -> float:
@@ -217,33 +246,31 @@ def _own_rows(prices: Prices, model: str) -> list[OwnPrice]:
             return rows
         if rows := named(undated := _SNAPSHOT.sub("", name)):
             snapshot, family = _listed(name), _listed(undated)
-            if not snapshot or not family or snapshot[1] is family[1]:
+            if not snapshot or not family or snapshot.model is family.model:
                 return rows
     return []
 
 
 @lru_cache(maxsize=4096)
-def _listed(model: str) -> "tuple[Provider, ModelInfo] | None":
+def _listed(model: str, when: datetime | None = None, tier: str | None = None) -> "PriceCalculation | None":
     """The entry of genai-prices that is this very model, which may be written ``provider/model``."""
-    from genai_prices.data_snapshot import find_provider_by_id
+    from genai_prices import Usage, calc_price
 
-    providers = list(_providers().values())
     name = model.removeprefix("models/")
     prefix, *rest = re.split("[/:]", name, maxsplit=1)
-    provider: Provider | None
-    if _BEDROCK.match(name):
-        provider = _providers()["aws"]
-    elif rest and (provider := find_provider_by_id(providers, prefix)):
-        name = rest[0]
-    else:
-        maker = name.removeprefix("ft:")
-        provider = next((one for one in providers if one.model_match and one.model_match.is_match(maker)), None)
-    info = provider.find_model(name, all_providers=providers) if provider else None
-    if provider is None or info is None:
-        return None
-    spellings = name, re.sub(r"-(20\d\d)(\d\d)(\d\d)", r"-\1-\2-\3", name)
-    close = name == info.id.lower() or name.startswith("ft:") or any(_close(info.match, spellings))
-    return (provider, info) if close else None
+    maker = "aws" if _BEDROCK.match(name) else "openai" if prefix == "ft" else None
+    sellers = [(prefix, rest[0]), (None, name)] if rest and not maker else [(maker, name)]
+    # Each provider has its own word for a tier.
+    context = tier and dict.fromkeys(("processing", "service_tier", "speed"), tier)
+    for provider, name in sellers:
+        with suppress(LookupError):
+            found = calc_price(
+                Usage(), name, provider_id=provider, genai_request_timestamp=when, price_context=context or None
+            )
+            spellings = name, re.sub(r"-(20\d\d)(\d\d)(\d\d)", r"-\1-\2-\3", name)
+            if name == found.model.id.lower() or name.startswith("ft:") or any(_close(found.model.match, spellings)):
+                return found
+    return None
 
 
 def _close(clause: Any, spellings: tuple[str, ...]) -> Iterator[bool]:

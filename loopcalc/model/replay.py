@@ -8,12 +8,18 @@ import numpy as np
 
 from loopcalc.model.exits import EXITS, passes, stalls
 from loopcalc.model.logged_runs import LoggedRuns
-from loopcalc.model.runs import Bools, Floats, Ints, spread
+from loopcalc.model.runs import Bools, Floats, Ints, Stage, spread
 from loopcalc.model.task import Task
 
 MIN_FOR_P95 = 20
 MIN_CHECKED = 10
 QUALITY, NO_PROGRESS, TIME_BUDGET = map(EXITS.index, ("quality", "no_progress", "time_budget"))
+
+
+def _after_first(happened: Bools, logged: LoggedRuns) -> Bools:
+    """The attempts of each run that come after the first one on which this happened."""
+    before: Ints = np.cumsum(happened) - happened
+    return np.asarray(before > before[logged.attempt == 1][logged.run])
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +38,15 @@ class Replay:
         if np.isfinite(passed).any():
             # An attempt that another follows has failed, whether or not the log says so.
             passed = np.where(np.isnan(passed) & np.append(logged.attempt[1:] > 1, False), 0, passed)
-        passes_before = np.cumsum(passed == 1) - (passed == 1)
-        logged = replace(logged, passed=passed).where(passes_before == passes_before[logged.attempt == 1][logged.run])
+        needless = _after_first(passed == 1, logged)
+        # What the loop itself did after its own pass is no attempt, but it is paid and waited for.
+        if (wasted := needless & _after_first(logged.passed == 1, logged)).any():
+            spent = (
+                np.bincount(logged.run, np.where(wasted, each, 0)) for each in (logged.stages.ms, logged.stages.usd)
+            )
+            ms, usd = (np.where(logged.attempt == 1, each[logged.run], 0) for each in spent)
+            logged = replace(logged, overhead=Stage(logged.overhead.ms + np.nan_to_num(ms), logged.overhead.usd + usd))
+        logged = replace(logged, passed=passed).where(~needless)
         scored = np.isfinite(logged.score).any()
         if scored and task.min_gain is not None:
             before = np.where(logged.attempt > 1, np.roll(logged.score, 1), np.nan)

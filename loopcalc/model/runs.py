@@ -31,6 +31,9 @@ class Stage(NamedTuple, Generic[Value]):
     usd: Value
 
 
+NO_OVERHEAD = Stage(0.0, 0.0)
+
+
 class Stages(dict[str, Stage[Value]]):
     """An attempt's stages by name, in the order in which they run."""
 
@@ -64,12 +67,20 @@ class Attempt:
     """A low and a high value for ``passes``, where it is extrapolated."""
 
 
+class Overhead(NamedTuple):
+    """What a run does once, outside its attempts and their clock. It may do more once it has passed."""
+
+    if_unpassed: Stage[Cells]
+    if_passed: Stage[Cells]
+
+
 @dataclass(frozen=True, eq=False)
 class Runs:
     """Equally likely runs that together stand for a share of the task's items."""
 
     attempts: tuple[Attempt, ...]
     share: float = 1.0
+    overhead: Overhead | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +118,8 @@ class RunTable:
     notes: tuple[Note, ...]
     waiting_p95_ms: float = 0.0
     """Of the time that an item waits for evidence or a review."""
+    overhead: Stage[float] = NO_OVERHEAD
+    """What a ceiling counts for it."""
     sample: Sample | None = None
     pilot: tuple[Floats, Floats] | None = None
     """Where the pass rates are a pilot's counts on the sheet: each rate, and the runs behind it."""
@@ -130,16 +143,17 @@ class RunTable:
 
     def ceiling_usd(self, cap: int) -> float:
         """The cost of a run that uses every attempt."""
-        return sum(bound.usd for bound in self.bounds[:cap]) - (self.spared_usd[cap - 1] if self.spared_usd else 0)
+        spared = self.spared_usd[cap - 1] if self.spared_usd else 0
+        return sum(bound.usd for bound in self.bounds[:cap]) - spared + self.overhead.usd
 
     def sum_of_p95s_ms(self, cap: int) -> float:
-        return sum(bound.ms for bound in self.bounds[:cap]) + self.waiting_p95_ms
+        return sum(bound.ms for bound in self.bounds[:cap]) + self.waiting_p95_ms + self.overhead.ms
 
     def p95_of_longest_ms(self, cap: int) -> float:
         if cap not in self.longest_p95_ms:
             rows = self.longest.attempts[0].rows
             waits, rank = sum(each.stages.ms for each in self.longest.attempts[:cap]), int(0.95 * rows)
-            self.longest_p95_ms[cap] = float(np.partition(spread(waits, rows), rank)[rank])
+            self.longest_p95_ms[cap] = float(np.partition(spread(waits, rows), rank)[rank]) + self.overhead.ms
         return self.longest_p95_ms[cap]
 
 

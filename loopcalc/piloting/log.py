@@ -74,21 +74,27 @@ class Row(BaseModel):
     def reports_usage(self) -> bool:
         return (self.model, self.input_tokens, self.output_tokens, self.cost_usd) != (None,) * 4
 
-    def usd(self, prices: Prices) -> float | None:
+    @property
+    def cached(self) -> int:
+        return (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
+
+    def usd(self, prices: Prices, cache_apart: bool = False, **details: Any) -> float | None:
         """As the log reader has it: a call that raised, and a check that reports no usage, are free."""
         if self.cost_usd is not None:
             return self.cost_usd
         if not self.reports_usage and (self.error or self.stage == "evaluation"):
             return 0.0
-        if self.model is None or not self.input_tokens or self.output_tokens is None:
+        input_tokens = (self.input_tokens or 0) + self.cached * cache_apart
+        if self.model is None or not input_tokens or self.output_tokens is None:
             return None
         usd = prices.cost(
             self.model,
-            self.input_tokens,
+            input_tokens,
             self.output_tokens,
             cache_read_tokens=self.cache_read_tokens or 0,
             cache_write_tokens=self.cache_write_tokens or 0,
             when=self.ended,
+            **details,
         )
         return None if usd is None else float(usd)
 
@@ -101,11 +107,24 @@ class SpendingLimit:
             raise InputError(f"max_cost_usd: {limit_usd!r} is not an amount of 0 or more.")
         self.spent_usd = self._dearest_usd = 0.0
         self.unpriced: Row | None = None
-        self._limit_usd, self._prices, self._warned = limit_usd, prices, False
+        self._limit_usd, self.prices, self._warned = limit_usd, prices, False
         self._attempts: dict[tuple[str, int], float] = defaultdict(float)
+        self._rows: list[Row] = []
+        self._cache_apart: set[str | None] = set()
 
     def add(self, row: Row) -> None:
-        if (usd := row.usd(self._prices)) is None:
+        self._rows.append(row)
+        if row.model in self._cache_apart or row.cached <= (row.input_tokens or 0):
+            return self._count(row)
+        # This call shows that its model's input leaves the cache out, and so did the earlier ones'.
+        self._cache_apart.add(row.model)
+        self.spent_usd, self._attempts = 0.0, defaultdict(float)
+        for each in self._rows:
+            self._count(each)
+        return None
+
+    def _count(self, row: Row) -> None:
+        if (usd := row.usd(self.prices, row.model in self._cache_apart)) is None:
             self.unpriced = row
             return
         self.spent_usd = tidy(self.spent_usd + usd)

@@ -21,6 +21,8 @@ from loopcalc.model.exits import EXITS, AttemptOutcome, Clock, Exits, apply_exit
 from loopcalc.model.prices import Prices
 from loopcalc.model.runs import Attempt, Cells, Runs, Stage, Stages, or_nan
 from loopcalc.model.task import Task
+from loopcalc.model.usage import Usage
+from loopcalc.notes import Kind, Note
 from loopcalc.piloting.log import PilotLog, Row, SpendingLimit, fingerprint
 from loopcalc.results import Result
 from loopcalc.sheets.prices import as_prices
@@ -44,6 +46,8 @@ class Call:
         The truth about the answer, which is logged and decides nothing.
     model, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost_usd
         The call's usage. A cost wins over the price of the tokens.
+    usage
+        An SDK's own usage record, as an object or a dict, in place of the token counts.
 
     Examples
     --------
@@ -61,6 +65,7 @@ class Call:
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     cost_usd: float | None = None
+    usage: Any = None
 
 
 FIELDS = tuple(field.name for field in fields(Call))
@@ -212,6 +217,26 @@ def _call(value: Any, stage: str, exits: Exits) -> Call:
     return Call(passed=bool(verdict), feedback=feedback) if flag else Call(score=verdict, feedback=feedback)
 
 
+def _with_usage(row: Row, call: Call, prices: Prices) -> Row:
+    row = row.with_(**{name: getattr(call, name) for name in USAGE if name != "usage"})
+    if call.usage is None:
+        return row
+    record = call.usage.model_dump() if hasattr(call.usage, "model_dump") else call.usage
+    if not isinstance(record := getattr(record, "__dict__", None) or record, Mapping):
+        raise InputError(f"usage is a {type(record).__name__}. Give the SDK's usage record, or a dict.")
+    counts = Usage.of(record)._asdict()
+    details = {name: counts.pop(name) for name in ("cache_write_1h_tokens", "service_tier")}
+    if unknown := counts.pop("unknown_keys"):
+        warnings.warn(Note(Kind.UNKNOWN_USAGE_IN_PILOT, keys=unknown), InputWarning, stacklevel=1)
+        return row
+    row = row.with_(**{name: count for name, count in counts.items() if getattr(row, name) is None})
+    if not any(details.values()):
+        return row
+    # The log has no column for these, so it gets their price or else stays unpriced.
+    usd = row.usd(prices, **details)
+    return row.with_(cost_usd=usd) if usd is not None else row.with_(output_tokens=None)
+
+
 def _verdict(call: Call, row: Row, exits: Exits) -> Row:
     row = row.with_(passed=call.passed, score=call.score)
     passed = passes(or_nan(row.passed), or_nan(row.score), exits.min_score)
@@ -303,7 +328,7 @@ class _Runner:
         row = Row.timed(started, perf_counter() - began, **ids)
         try:
             call = _call(value, row.stage, self.exits)
-            row = row.with_(**{name: getattr(call, name) for name in USAGE}).with_(correct=call.correct)
+            row = _with_usage(row, call, self.spending.prices).with_(correct=call.correct)
             if row.stage == "evaluation":
                 row = _verdict(call, row, self.exits)
             elif call.answer is not None:

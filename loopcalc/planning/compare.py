@@ -5,6 +5,7 @@ import math
 from loopcalc.model.evidence import Inputs
 from loopcalc.model.exits import RISK_CAPS
 from loopcalc.model.latency import Z95, sigma
+from loopcalc.notes import Note
 from loopcalc.planning.forecast import Forecast, forecast
 from loopcalc.planning.loop import Loop, loops
 from loopcalc.planning.verdict import Verdict, verdict
@@ -40,6 +41,7 @@ class Design(Result):
         lambda self: (self.screening.if_allowance_resets or {}).get("max_monthly_cost_usd")
     )
     """The ceiling if each fresh run reset the allowance."""
+    warnings: tuple[Note, ...] = via("forecast.warnings")
     forecast: Forecast = unlisted()
     screening: Verdict = unlisted()
 

@@ -92,6 +92,8 @@ class Forecast(Result):
     runs: int | None
     sources: dict[str, str]
     notes: tuple[Note, ...]
+    warnings: tuple[Note, ...] = via(lambda self: tuple(each.note for each in self.evidence.doubts))
+    """Those of the notes that are doubts about the data."""
     own_columns: dict[str, str] = via(lambda self: dict(self.inputs.own_columns))
     inputs: Task = unlisted()
     evidence: Evidence = unlisted()

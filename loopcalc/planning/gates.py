@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from loopcalc.model.runs import STAGES
 from loopcalc.model.task import Basis, Task
 from loopcalc.notes import Kind, Note
 from loopcalc.planning.judge import judge
+from loopcalc.planning.uncertainty import Uncertainty, doubted
 from loopcalc.results import Result, tidy, via
 
 if TYPE_CHECKING:
@@ -105,10 +107,14 @@ def clock_counts(loop: Loop) -> bool:
 
 
 def _overshoot_ms(loop: Loop) -> float:
-    """How far a run can go past its clock: by the attempt in flight, unless the clock interrupts it."""
+    """How far a run can go past its clock: by its overhead, and by an attempt that the clock does not interrupt."""
     if loop.task.time_budget_mode == "interrupt":
-        return 0.0
-    return max(bound.ms for bound in loop.table.bounds[: loop.task.cap]) + loop.table.waiting_p95_ms
+        return loop.table.overhead.ms
+    return (
+        max(bound.ms for bound in loop.table.bounds[: loop.task.cap])
+        + loop.table.waiting_p95_ms
+        + loop.table.overhead.ms
+    )
 
 
 def ceiling_ms(loop: Loop) -> float:
@@ -143,11 +149,23 @@ def _against_limit(name: str, kind: Kind, value: float, limit: float, basis: Bas
     return Gate(name, "pass" if value <= limit else "fail", detail, value, limit, tidy(limit - value), basis)
 
 
+def _in_doubt(gate: Gate, loop: Loop, firm: Callable[[], float]) -> Gate:
+    """Unknown if the doubts about the log could turn it. ``firm`` gives its value without them."""
+    (lower, higher), limit = doubted(loop.evidence.doubts, gate.gate), gate.limit or 0
+    if not (lower or higher) or not (
+        firm() * (1 + higher) > limit if gate.status == "pass" else firm() * (1 - lower) <= limit
+    ):
+        return gate
+    own = (doubt for doubt in loop.evidence.doubts if gate.gate in doubt.gates)
+    largest = max(own, key=lambda doubt: doubt.lower + doubt.higher)
+    return replace(gate, status="unknown", detail=Note(Kind.IN_DOUBT, detail=gate.detail, doubt=largest.note))
+
+
 def latency(loop: Loop) -> Gate:
     task, limit, (value, basis) = loop.task, loop.task.tolerated_latency_ms, wait_on_basis(loop)
     if limit is not None and not math.isnan(value):
         kind = Kind.CEILING_WAIT if basis == "ceiling" else Kind.P95_WAIT
-        return _against_limit("latency", kind, value, limit, basis, ceiling_ms(loop))
+        return _in_doubt(_against_limit("latency", kind, value, limit, basis, ceiling_ms(loop)), loop, lambda: value)
     needs = _blank(task, "tolerated_latency_ms", "max_attempts")
     for name in (name for name, stage in loop.table.bounds[0].items() if math.isnan(stage.ms)):
         by_turn = name == "generation" and is_agent(task)
@@ -160,11 +178,16 @@ def cost(loop: Loop) -> Gate:
     value, limit, basis = loop.billing.on(), loop.task.monthly_budget_usd, loop.billing.basis
     if limit is not None and not math.isnan(value) and (value > limit or not loop.table.unpriced):
         kind = Kind.CEILING_BILL if basis == "ceiling" else Kind.BILL
-        return _against_limit("cost", kind, value, limit, basis, loop.billing.on("ceiling"))
+        gate = _against_limit("cost", kind, value, limit, basis, loop.billing.on("ceiling"))
+        return _in_doubt(gate, loop, replace(loop.billing, uncertainty=Uncertainty(loop.outcome)).on)
     needs = _blank(loop.task, "monthly_budget_usd", "monthly_volume", "max_attempts")
     unknown = (name for name in STAGES if any(math.isnan(bound[name].usd) for bound in loop.table.bounds))
     needs += [Note(Kind.STAGE_COST, stage=name) for name in unknown]
-    detail = Note(Kind.NEEDS_PRICES) if loop.table.unpriced else Note(Kind.NEEDS, columns=needs)
+    detail = (
+        Note(Kind.NEEDS_PRICES)
+        if loop.table.unpriced or math.isnan(loop.table.overhead.usd)
+        else Note(Kind.NEEDS, columns=needs)
+    )
     return Gate("cost", "unknown", detail, value, limit, basis=basis)
 
 

@@ -38,7 +38,12 @@ class Loop:
         """``rows`` asks for a smaller table than full accuracy needs."""
         task, assumed = evidence.with_exits(task)
         table = ways_out.table_of(task, evidence, rows)
-        return cls(task, evidence, _outcome(table, task), (*evidence.notes, *assumed, *table.notes))
+        return cls(
+            task,
+            evidence,
+            _outcome(table, task),
+            (*(each.note for each in evidence.doubts), *evidence.notes, *assumed, *table.notes),
+        )
 
     def what_if(self, rows: int | None = None, /, **changes: Any) -> "Loop":
         """The loop with these columns changed. Only what depends on them is worked out again."""
@@ -59,7 +64,7 @@ class Loop:
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
-        return Uncertainty(self.outcome)
+        return Uncertainty(self.outcome, self.evidence.doubts)
 
     @cached_property
     def billing(self) -> Billing:

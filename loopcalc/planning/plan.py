@@ -46,6 +46,7 @@ class TaskPlan(Result):
     """What the search counted: ``correct`` or ``passed`` results."""
     reason: Note
     cautions: tuple[Note, ...]
+    warnings: tuple[Note, ...] = via("forecast.warnings")
     extrapolated: bool = via(lambda self: bool(self.chosen) and self.forecast.extrapolated)
     rescues: tuple[Rescue, ...]
     today: Policy | None

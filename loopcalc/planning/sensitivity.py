@@ -58,6 +58,7 @@ class Sensitivity(Result):
     latency_p95_ms: float | None
     swings: tuple[Swing, ...]
     undecided: tuple[Note, ...]
+    warnings: tuple[Note, ...]
 
     def biggest(self, figure: str) -> list[Swing]:
         """The swings that move ``monthly_cost_usd`` or ``latency_p95_ms``, the largest first."""
@@ -151,4 +152,5 @@ def sensitivity(task: Task, evidence: Evidence, quick: bool = False) -> Sensitiv
     found = verdict(loop)
     undecided = tuple(Note(Kind.OF_GATE, gate=gate.gate, note=gate.undecided) for gate in found.gates if gate.undecided)
     swings.sort(key=lambda swing: swing.reaches, reverse=True)
-    return Sensitivity(task.task, found.verdict, bill, loop.outcome.wait_p95_ms, tuple(swings), undecided)
+    warnings = tuple(each.note for each in evidence.doubts)
+    return Sensitivity(task.task, found.verdict, bill, loop.outcome.wait_p95_ms, tuple(swings), undecided, warnings)

@@ -1,7 +1,7 @@
-"""How sure we are: the 90% ranges of next month's figures. They cover sampling, luck and drift, not wrong guesses."""
+"""How sure we are: the 90% ranges of next month's figures. They cover sampling, luck, drift and doubts."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +10,8 @@ import numpy as np
 from loopcalc.model.exits import AttemptOutcome
 from loopcalc.model.latency import Z95
 from loopcalc.model.outcome import Outcome
-from loopcalc.model.runs import Attempt, Cells, Floats, Runs
+from loopcalc.model.runs import Attempt, Cells, Floats
+from loopcalc.notes import Doubt
 from loopcalc.planning.sampling import DRAWS, Noise, middle, scores, wilson
 from loopcalc.results import Range
 
@@ -18,11 +19,18 @@ P95_ERROR = 2.11
 """The standard error of a normal distribution's p95, in sigmas, times the root of the sample size."""
 
 
+def doubted(doubts: Sequence[Doubt], gate: str) -> tuple[float, float]:
+    """By what shares these doubts together could lower and raise the gate's figure."""
+    own = [doubt for doubt in doubts if gate in doubt.gates]
+    return min(sum(doubt.lower for doubt in own), 1.0), sum(doubt.higher for doubt in own)
+
+
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
     """Each method's ``runs`` is how many runs the month will have."""
 
     outcome: Outcome
+    doubts: tuple[Doubt, ...] = ()
 
     @cached_property
     def _extremes(self) -> list[Outcome]:
@@ -34,7 +42,7 @@ class Uncertainty:
 
         def side(end: int) -> Outcome:
             parts = tuple(
-                Runs(tuple(at(end, each) for each in runs.attempts), runs.share) for runs in outcome.table.parts
+                replace(runs, attempts=tuple(at(end, each) for each in runs.attempts)) for runs in outcome.table.parts
             )
             table = replace(outcome.table, parts=parts)
             return Outcome.of(table, outcome.max_attempts, outcome.clock, outcome.delivers_last)
@@ -55,6 +63,10 @@ class Uncertainty:
         if self._extremes:
             dearer, cheaper = (abs(side.cost_usd - outcome.cost_usd) for side in self._extremes)
             draws += np.where(scores(3) > 0, dearer, cheaper) * scores(3) / Z95
+        lower, higher = doubted(self.doubts, "cost")
+        if lower or higher:
+            reach = np.clip(scores(7) / Z95, -1, 1)
+            draws *= 1 + reach * np.where(reach > 0, higher, lower)
         return np.asarray(np.maximum(draws, 0))
 
     def _relative_to_pilot(self, rates: Floats, runs: Floats) -> Floats:
@@ -99,14 +111,17 @@ class Uncertainty:
         outcome, clock = self.outcome, self.outcome.clock
         if math.isnan(p95 := outcome.wait_p95_ms):
             return Range()
-        size = self._sample_size(lambda step, last: step.ended(last) * (step.elapsed_ms > p95), runs)
+        size = self._sample_size(lambda step, last: sum(chance * (ms > p95) for ms, chance in step.waits(last)), runs)
         high, low = (outcome.wait_ms(1 - slower) for slower in wilson(0.05, size))
         if outcome.table.sources.times == "measured" and size < 100:
             # So few runs may not reach the true p95 at all, so a lognormal tail sets the least upper end.
             sigma = max(math.log(p95 / max(outcome.wait_ms(0.5), p95 / 20)) / Z95, 0.1) if p95 else 0
             high = max(high, p95 * math.exp(Z95 * P95_ERROR * sigma / math.sqrt(size)))
         return self._widened(
-            lambda each: each.wait_p95_ms, low, high, clock.ms if clock and clock.interrupts else math.inf
+            lambda each: each.wait_p95_ms,
+            low,
+            high,
+            clock.ms if clock and clock.interrupts and not outcome.table.overhead.ms else math.inf,
         )
 
     def _sample_size(self, share: Callable[[AttemptOutcome, bool], Cells], runs: float) -> float:

@@ -50,7 +50,7 @@ def _way_out(
 
 def _each_attempt(table: RunTable, change: Callable[[Attempt], Stages[Any]]) -> RunTable:
     def changed(runs: Runs) -> Runs:
-        return Runs(tuple(replace(attempt, stages=change(attempt)) for attempt in runs.attempts), runs.share)
+        return replace(runs, attempts=tuple(replace(attempt, stages=change(attempt)) for attempt in runs.attempts))
 
     return replace(table, parts=tuple(map(changed, table.parts)), longest=changed(table.longest))
 
@@ -149,7 +149,7 @@ def _cached(table: RunTable, task: Task) -> RunTable:
     if not (share := task.cache_hit_share):
         return table
     hits = _each_attempt(table, lambda attempt: Stages(dict.fromkeys(attempt.stages, Stage(0.0, 0.0))))
-    parts = [Runs(runs.attempts, runs.share * (1 - share)) for runs in table.parts]
+    parts = [replace(runs, share=runs.share * (1 - share)) for runs in table.parts]
     parts += [Runs(runs.attempts, runs.share * share) for runs in hits.parts]
     return replace(table, parts=tuple(parts), looped_share=1 - share)
 

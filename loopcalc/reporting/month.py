@@ -61,6 +61,7 @@ class Trust(Result):
     checks_not_run: tuple[str, ...]
     rows: Accounting
     assumptions: tuple[Note, ...]
+    warnings: tuple[Note, ...]
 
 
 def _over_budget_day(month: "Month") -> int | None:
@@ -186,6 +187,7 @@ def month_of(inputs: Inputs, ledger: Ledger, previous: Previous | None, invoice:
             checks_not_run=tuple(dict.fromkeys(found.kind for _, found in findings if found.kind not in ran)),
             rows=ledger.log.accounting,
             assumptions=ledger.log.assumptions,
+            warnings=ledger.log.warnings,
         ),
         waterfall=cents,
     )

@@ -102,7 +102,6 @@ def _outlook(
 ) -> Forecast:
     """Next month at this month's daily volume, which is as uncertain as it has been from month to month."""
     period = ledger.period
-    evidence = evidence.priced_on(period.end)
     if logged is None or not volume:
         return forecast(Loop.of(task.replace(admit_share=0, monthly_volume=0), evidence))
     earlier = [period.shifted(-back) for back in range(EARLIER_MONTHS, 0, -1)]
@@ -124,8 +123,8 @@ def task_month(
 ) -> TaskMonth:
     """``evidence`` is without the log's runs, and ``name`` is what the log calls the task."""
     period, share = ledger.period, len(ledger.covered) / ledger.period.days
-    evidence = evidence.priced_on(period.start)
-    sheet = Loop.of(task, evidence)
+    sheet = Loop.of(task, evidence.priced_on(period.start))
+    evidence = replace(evidence.priced_on(period.end), doubts=ledger.log.doubts_of(name))
     cells, attempts = (frame[frame["task"] == name] for frame in (ledger.cells, ledger.attempts))
     unpriced, usd = int(cells["unpriced"].sum()), math.fsum(cells["usd"])
     spent = None if unpriced and not usd else usd
@@ -133,7 +132,7 @@ def task_month(
     causes = None
     if planned is not None and spent is not None:
         plan = variance.planned(sheet, share, max([sheet.task.cap, *attempts["attempt"]]))
-        parts = variance.shapley(plan, variance.actual(plan, cells, attempts, evidence.pricing))
+        parts = variance.shapley(plan, variance.actual(plan, cells, attempts, sheet.evidence.pricing))
         bypass = {"bypass": plan.usd() - planned} if task.bypass_cost_usd and task.admit_share < 1 else {}
         causes = variance.summing_to(parts | bypass, spent - planned)
 

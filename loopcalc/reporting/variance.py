@@ -49,7 +49,7 @@ class Makeup:
 
 
 def _rates(pricing: Pricing, model: str, batch: bool = False) -> Floats | None:
-    tariff = pricing.prices.tariff(model, pricing.when, batch)
+    tariff = pricing.prices.tariff(model, pricing.when, "batch" if batch else None)
     if tariff is None:
         return None
     rate = tariff.rates[0]

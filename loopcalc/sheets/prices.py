@@ -5,12 +5,13 @@ from typing import Any
 
 from loopcalc.errors import InputError, did_you_mean
 from loopcalc.model.prices import OwnPrice, Prices, rate
+from loopcalc.model.usage import TIERS
 from loopcalc.sheets import cells, dates
 from loopcalc.sheets.table import StrPath, read_table
 
 REQUIRED = ("model", "input_mtok", "output_mtok")
 RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
-COLUMNS = ("model", *RATES, "above_tokens", "from_date", "batch")
+COLUMNS = ("model", *RATES, "above_tokens", "from_date", "batch", "service_tier")
 
 
 def as_prices(prices: Prices | StrPath | None) -> Prices | None:
@@ -51,6 +52,10 @@ def read_prices(path: StrPath) -> Prices:
             return text
         if column == "batch":
             return cells.flag(text)
+        if column == "service_tier":
+            if text.lower() not in TIERS:
+                raise ValueError(f"{text} is not one of {', '.join(TIERS)}. Leave it empty for the usual rate.")
+            return text.lower()
         if column == "from_date":
             return dates.moment(text, day_first).date()
         number = cells.number(text, "count" if column == "above_tokens" else "usd", mark)
@@ -58,7 +63,7 @@ def read_prices(path: StrPath) -> Prices:
             raise ValueError(f"{text} is outside 0 to 1,000,000,000.")
         return number
 
-    prices: dict[tuple[str, date, bool, float], tuple[int, OwnPrice]] = {}
+    prices: dict[tuple[str, date, str | None, float], tuple[int, OwnPrice]] = {}
     for number, row in table.rows:
         values, known = {}, len(problems)
         for column in COLUMNS:
@@ -71,13 +76,10 @@ def read_prices(path: StrPath) -> Prices:
                 problems.append(table.problem(number, column, error))
         if len(problems) > known:
             continue
-        model, start, batch = (
-            values.pop("model"),
-            values.pop("from_date", date.min),
-            values.pop("batch", False),
-        )
-        price = OwnPrice(model, rate(**values), start, batch)
-        first, same = prices.setdefault((model.lower(), start, batch, price.rate.above_tokens), (number, price))
+        model, start, tier = values.pop("model"), values.pop("from_date", date.min), values.pop("service_tier", None)
+        tier = "batch" if values.pop("batch", False) else tier
+        price = OwnPrice(model, rate(**values), start, tier)
+        first, same = prices.setdefault((model.lower(), start, tier, price.rate.above_tokens), (number, price))
         if same.rate != price.rate:
             message = f"{model} has another price in row {first}. Give the later one a from_date."
             problems.append(table.problem(number, "model", message))

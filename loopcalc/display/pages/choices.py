@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from loopcalc.display import plots, sentences
-from loopcalc.display.blocks import Block, Bullets, Columns, Grid, Heading, Mark, Picture, Text, grid
+from loopcalc.display.blocks import Block, Bullets, Columns, Grid, Heading, Mark, Picture, Text, grid, notes
 from loopcalc.display.pages.outlook import chance, span
 from loopcalc.display.pages.verdicts import STATUS
 from loopcalc.formatting import count, listed, ms, number, percent, typed, usd
@@ -75,6 +75,10 @@ MONEY: Columns[Design] = {
 }
 
 
+def _warnings(found: Sequence[TaskPlan] | Sequence[Design]) -> Block:
+    return notes((each.task, each.warnings) for each in found)
+
+
 def _settings(each: TaskPlan) -> str:
     """The exits as keyword arguments, to paste into a loop."""
     values = {
@@ -130,7 +134,12 @@ def plan(found: Plan) -> list[Block]:
     if shared:
         spend += f" It commits {usd(shared.spent_usd)} of {usd(shared.budget_usd)}; "
         spend += f"the chance of going over is {chance(found.total.chance_over_budget)}."
-    blocks: list[Block] = [Text(spend, "lead"), grid(found, PLANS), *(budget(shared) if shared else ())]
+    blocks: list[Block] = [
+        Text(spend, "lead"),
+        grid(found, PLANS),
+        _warnings(found),
+        *(budget(shared) if shared else ()),
+    ]
     pictured = len(found) <= MAX_PICTURED and not shared
     return [*blocks, *(block for each in found for block in _entry(each, frontier(each)[:1] if pictured else []))]
 
@@ -144,7 +153,7 @@ def _entry(each: TaskPlan, figures: list[Block]) -> list[Block]:
 
 
 def task_plan(each: TaskPlan) -> list[Block]:
-    return _entry(each, [grid([each], PLANS), *frontier(each)])
+    return _entry(each, [grid([each], PLANS), _warnings([each]), *frontier(each)])
 
 
 def designs(found: Sequence[Design]) -> list[Block]:
@@ -153,7 +162,7 @@ def designs(found: Sequence[Design]) -> list[Block]:
 
     most = max(found, key=lambda each: each.confirmed_rate or 0)
     takeaway = f"{most.task} confirms the most: {percent(most.confirmed_rate)} of items"
-    blocks: list[Block] = [Picture(takeaway, plots.designs, found), numbered(WORK), numbered(MONEY)]
+    blocks: list[Block] = [Picture(takeaway, plots.designs, found), numbered(WORK), numbered(MONEY), _warnings(found)]
     if costed := [each for each in found if each.cost_per_confirmed_usd is not None]:
         best = min(costed, key=lambda each: each.cost_per_confirmed_usd or 0)
         least = usd(best.cost_per_confirmed_usd)

@@ -94,6 +94,7 @@ def observation(found: Observation) -> list[Block]:
     ]
     return [
         Text(f"{some(totals.calls, 'model call')}{unpriced}. Tokens: {tokens}. Cost: {_cost(totals)}.", "lead"),
+        Bullets(found.warnings, "alert"),
         grid(found.tasks, RUNS),
         grid(found.tasks, ATTEMPTS),
         Grid(["outside any loop", ">calls", ">tokens in", ">tokens out", ">cost"], outside),

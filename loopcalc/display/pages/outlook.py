@@ -186,4 +186,4 @@ def sensitivities(found: Sequence[Sensitivity]) -> list[Block]:
         blocks += [Heading(f"{each.task}: {each.verdict}"), *tornadoes(each)]
         blocks += [grid(each.swings, SWINGS), Bullets(each.undecided)]
     key = "A flip is the last value that passes, with the other inputs held. Empty: this input alone cannot."
-    return [*blocks, Text(key, "note")]
+    return [*blocks, Text(key, "note"), notes((each.task, each.warnings) for each in found)]

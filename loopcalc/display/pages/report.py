@@ -47,7 +47,7 @@ def _trust(report: Report) -> list[Block]:
         lines.append("No log was given: the figures come from the sheet.")
     else:
         rows, *reasons = evidence.rows_read(report.log.accounting)
-        lines += [f"In the whole log, {rows}", *reasons, *report.log.assumptions]
+        lines += [f"In the whole log, {rows}", *reasons, *report.log.warnings, *report.log.assumptions]
     lines.append(f"Made by loopcalc {report.versions['loopcalc']}. Prices: {report.versions['prices']}.")
     files = [f"{digest[:16]}  {name}" for name, digest in report.inputs]
     if len(files) > MAX_FILES:

@@ -1,0 +1,60 @@
+"""Makes the labels of a log say one thing: a name for each task, attempts from 1, and an id for each run."""
+
+from collections import Counter, defaultdict
+
+from loopcalc.logs.database import Database, literal, literals
+from loopcalc.model.task import name_key
+from loopcalc.notes import Kind
+
+QUIET_S, QUIET_AFTER_VERDICT_S = 3600, 60
+"""A first attempt that starts this long after its id was last heard of is another run."""
+
+
+def unify_tasks(db: Database, tables: list[str]) -> None:
+    """A task takes its commonest spelling, and attempts that are logged from 0 are counted from 1."""
+    labels = " UNION ALL ".join(f"SELECT task, attempt FROM {table}" for table in tables)
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    from_zero: set[str] = set()
+    for task, rows, first in db.rows(f"SELECT task, count(*), min(attempt) FROM ({labels}) GROUP BY 1 ORDER BY 1"):
+        spellings[name_key(task)][task] = rows
+        from_zero |= {name_key(task)} if first == 0 else set()
+    from_zero = {one for key in from_zero for one in spellings[key]}
+    renamed = [(one, names.most_common(1)[0][0]) for names in spellings.values() if len(names) > 1 for one in names]
+    db.table("renamed", {"was": "VARCHAR", "name": "VARCHAR"}, renamed)
+    for table in tables:
+        if from_zero:
+            db.run(f"UPDATE {table} SET attempt = attempt + 1 WHERE task IN ({literals(from_zero)})")
+        if renamed:
+            db.run(f"UPDATE {table} SET task = name FROM renamed WHERE task = was AND was <> name")
+    db.assume(from_zero, Kind.FROM_ZERO)
+    db.assume({name for _, name in renamed}, Kind.SPELLINGS_JOINED)
+
+
+def split_reused_ids(db: Database, table: str) -> None:
+    """Ids that start again, as a script's counter does, get ``#2`` and so on from their second run."""
+    opens = "attempt = 1 AND is_call AND stage IS DISTINCT FROM 'evaluation' AND stage IS DISTINCT FROM 'overhead'"
+    # An item that waits for a review goes on in the same attempt, days later.
+    if db.filled(table, ["item_state"])["item_state"]:
+        opens += " AND item_state IS NULL"
+    # A trace that holds one run is that run, however long its pauses.
+    run = "hash(task, run_id)"
+    several = " AND min(trace) <> max(trace)" if table == "traced" else ""
+    if not db.value(f"""
+        CREATE OR REPLACE TABLE reused AS SELECT {run} AS run FROM {table} WHERE {opens}
+        GROUP BY ALL HAVING epoch(max(started_at) - min(started_at)) > {QUIET_AFTER_VERDICT_S}{several}"""):
+        return
+    runs = db.rows(f"""
+        CREATE OR REPLACE TABLE reused AS SELECT position,
+            1 + count_if(anew) OVER (PARTITION BY run ORDER BY started_at) AS number
+        FROM (
+            SELECT rowid AS position, {run} AS run, started_at, {opens} AND
+                epoch(started_at - max(coalesce(ended_at, started_at)) OVER before) > if(
+                    last(passed NOTNULL OR attempt > 1) OVER before, {QUIET_AFTER_VERDICT_S}, {QUIET_S}) AS anew
+            FROM {table} WHERE {run} IN (FROM reused) AND started_at NOTNULL
+            WINDOW before AS (PARTITION BY {run} ORDER BY started_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING));
+        UPDATE {table} SET run_id = run_id || {literal(" #")} || number FROM reused
+        WHERE {table}.rowid = position AND number > 1;
+        SELECT task, count(DISTINCT run_id) FROM {table} JOIN reused ON {table}.rowid = position
+        WHERE number > 1 GROUP BY task ORDER BY task""")
+    for task, count in runs:
+        db.doubt(count, Kind.RUN_IDS_REUSED, task)
