@@ -2,8 +2,8 @@
 
     pip install torch transformers
     python examples/pilot_flan_t5.py pilot out    # measure 100 puzzles
-    python examples/pilot_flan_t5.py plan out     # choose exits from them
-    python examples/pilot_flan_t5.py fresh out    # run those exits on 200 new puzzles
+    python examples/pilot_flan_t5.py plan out     # write their labels, and plan
+    python examples/pilot_flan_t5.py fresh out    # check a forecast for other exits on 200 new puzzles
 
 Code knows each puzzle's answer. It is logged as ``correct`` and plays no part in the loop.
 """
@@ -37,6 +37,8 @@ TASK = loopcalc.Task(
     max_attempts=4,
     min_score=0.4,
 )
+# Far from the pilot's exits, to test the forecast. They let many wrong answers through, so no plan chooses them.
+OTHER_EXITS = {"max_attempts": 2, "min_score": 0.163}
 
 
 @dataclass(frozen=True)
@@ -97,16 +99,15 @@ def run(name, count, task, log):
     print(pilot(puzzles, model.generate, model.evaluate, task, log=log, max_cost_usd=0.05))
 
 
-def choose_exits(folder):
-    """Write the labels, and a sheet with the exits that the plan chooses from the pilot."""
+def plan(folder):
+    """Write the labels and the sheet, and print the plan's advice."""
     log = loopcalc.read_log(folder / "log.csv")
     log.query(
         """SELECT task, max(passed)::INTEGER AS judge_pass, max(correct)::INTEGER AS human_pass
         FROM calls GROUP BY task, run_id, attempt ORDER BY min(started_at)"""
     ).to_csv(folder / "labels.csv", index=False)
-    (chosen,) = loopcalc.plan(TASK, log).tasks
-    loopcalc.write_tasks([chosen.planned], folder / "tasks.csv")
-    print(chosen.reason, *chosen.cautions)
+    loopcalc.write_tasks([TASK], folder / "tasks.csv")
+    print(loopcalc.plan(TASK, log)[0].answer)
 
 
 def main():
@@ -117,10 +118,9 @@ def main():
     if args.step == "pilot":
         run("pilot", 100, TASK, args.folder / "log.csv")
     elif args.step == "plan":
-        choose_exits(args.folder)
+        plan(args.folder)
     else:
-        (task,) = loopcalc.read_tasks(args.folder / "tasks.csv")
-        run("fresh", 200, task, args.folder / "fresh.csv")
+        run("fresh", 200, TASK.replace(**OTHER_EXITS), args.folder / "fresh.csv")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from loopcalc.model.evidence import Evidence, Inputs
 from loopcalc.model.judge import Labels
 from loopcalc.model.prices import Prices
 from loopcalc.model.task import Basis, Task, logged_names, name_key
-from loopcalc.notes import Kind, Note
+from loopcalc.notes import Doubt, Kind, Note
 from loopcalc.planning import compare as _compare
 from loopcalc.planning import forecast as _forecast
 from loopcalc.planning import judge as _judge
@@ -78,6 +78,13 @@ def _labels(labels: LabelSource) -> Sequence[Labels]:
     return read_labels(labels) if isinstance(labels, str | PathLike) else labels or ()
 
 
+def _unread(tasks: Sequence[Task], prices: Prices) -> tuple[Doubt, ...]:
+    columns = {"the sheet": [name for task in tasks for name, _ in task.own_columns], prices.file_name: prices.unread}
+    return tuple(
+        Doubt(Note(Kind.UNREAD_IN_SHEET, file=file, columns=names)) for file, names in columns.items() if names
+    )
+
+
 def read_inputs(
     tasks: Sheet,
     log: LogSource = None,
@@ -92,10 +99,11 @@ def read_inputs(
     if len(rows) > 1 and None in labelled:
         raise InputError("The labels have no task column, and the sheet has several tasks. Add that column.")
     pricing, inputs = Pricing(prices or (read.prices if read else Prices())), []
+    unread = _unread(rows, pricing.prices)
     for task, name in zip(rows, logged_names(rows, read.tasks if read else ()), strict=True):
-        evidence = Evidence(pricing, labels=labelled.get(name_key(task.task), labelled.get(None)))
+        evidence = Evidence(pricing, labels=labelled.get(name_key(task.task), labelled.get(None)), doubts=unread)
         if read and name:
-            evidence = replace(evidence, doubts=read.doubts_of(name)).with_runs(read.attempts(name))
+            evidence = replace(evidence, doubts=unread + read.doubts_of(name)).with_runs(read.attempts(name))
         lacks = {Kind.NOT_IN_LOG: read and not name, Kind.NOT_IN_LABELS: labelled and not evidence.labels}
         inputs.append(
             (task, replace(evidence, notes=(*evidence.notes, *(Note(kind) for kind in lacks if lacks[kind]))))
@@ -186,25 +194,27 @@ def observe(log: LogSource) -> _observe.Observation:
     return _observe.observe(read_log(log))
 
 
-def judge(labels: LabelSource) -> Results[_judge.Judgement]:
+def judge(labels: LabelSource, *, min_agreement: float = 0.8) -> Results[_judge.Judgement]:
     """Can the evaluator be trusted?
 
     Parameters
     ----------
     labels
         A file with a row per judged answer, or what ``read_labels`` gave.
+    min_agreement
+        What the evaluability gate asks for.
 
     Returns
     -------
     Results of Judgement
-        Each task's agreement, kappa and error rates, with their 90% intervals.
+        Each task's ``verdict`` at that gate, and its agreement, kappa and error rates, with their 90% intervals.
 
     Examples
     --------
     >>> round(loopcalc.judge("data/pilot/labels.csv")[0].agreement, 3)
     0.576
     """
-    return Results(tuple(map(_judge.judge, _labels(labels))))
+    return Results(tuple(replace(_judge.judge(each), min_agreement=min_agreement) for each in _labels(labels)))
 
 
 def sensitivity(
@@ -225,12 +235,12 @@ def sensitivity(
     Returns
     -------
     Results of Sensitivity
-        For each task its ``swings``, the largest first.
+        For each task its ``swings``, first the guess that is nearest to flipping the verdict.
 
     Examples
     --------
     >>> loopcalc.sensitivity("data/tasks.csv")[3].swings[0].input
-    'monthly_volume'
+    'generation_cost_usd'
     """
     return Results(tuple(_sensitivity.sensitivity(*each) for each in read_inputs(tasks, log, labels, prices, basis)))
 
@@ -312,7 +322,8 @@ def audit(log: LogSource, tasks: Sheet | None = None) -> Results[_audit.TaskAudi
     >>> [(each.kind, each.count) for each in loopcalc.audit("data/pilot/log.csv")[0].findings if each.count]
     [('oscillation', 55)]
     """
-    return _audit.audit(read_log(log), None if tasks is None else as_tasks(tasks))
+    read, rows = read_log(log), None if tasks is None else as_tasks(tasks)
+    return _audit.audit(read, rows, doubts=_unread(rows or (), read.prices))
 
 
 def backtest(log: LogSource) -> _backtest.Backtest:

@@ -33,13 +33,14 @@ BasisOption = Annotated[
     Basis | None, Option(help="Which bill and wait must fit. Default: ceiling on guesses, p95 once measured.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+Detail = Annotated[bool, Option("--detail", help="Print every table and reason.")]
 
 
-def _answer(result: Any, as_json: bool) -> None:
+def _answer(result: Any, as_json: bool, detail: bool = False) -> None:
     if as_json:
         print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
     else:
-        terminal.write(page(result))
+        terminal.write(page(result), detail)
 
 
 def _log(paths: list[str] | None, mapping: str | None, prices: Path | None) -> Any:
@@ -98,9 +99,13 @@ def observe(logs: Logs, prices: Prices = None, mapping: Mapping = None, as_json:
 
 
 @app.command()
-def judge(labels: Annotated[Path, Argument(help="A row per judged answer.")], as_json: Json = False) -> None:
+def judge(
+    labels: Annotated[Path, Argument(help="A row per judged answer.")],
+    min_agreement: Annotated[float, Option(min=0, max=1, help="What the gate asks for.")] = 0.8,
+    as_json: Json = False,
+) -> None:
     """Can the evaluator be trusted?"""
-    _answer(api.judge(labels), as_json)
+    _answer(api.judge(labels, min_agreement=min_agreement), as_json)
 
 
 @app.command()
@@ -111,10 +116,13 @@ def sensitivity(
     prices: Prices = None,
     mapping: Mapping = None,
     basis: BasisOption = None,
+    detail: Detail = False,
     as_json: Json = False,
 ) -> None:
     """Which inputs move the bill and the wait, and where does each flip the verdict?"""
-    _answer(api.sensitivity(tasks, _log(log, mapping, prices), labels=labels, prices=prices, basis=basis), as_json)
+    _answer(
+        api.sensitivity(tasks, _log(log, mapping, prices), labels=labels, prices=prices, basis=basis), as_json, detail
+    )
 
 
 @app.command()
@@ -130,6 +138,7 @@ def plan(
     prices: Prices = None,
     mapping: Mapping = None,
     basis: BasisOption = None,
+    detail: Detail = False,
     as_json: Json = False,
 ) -> None:
     """Which exits, and who gets the money?"""
@@ -137,7 +146,7 @@ def plan(
     found = api.plan(tasks, read, budget=budget, labels=labels, prices=prices, basis=basis, max_attempts=max_attempts)
     if save:
         write_tasks(found.sheet, save)
-    _answer(found, as_json)
+    _answer(found, as_json, detail)
 
 
 @app.command()

@@ -43,6 +43,15 @@ def ms(value: float | None) -> str:
     return f"{value / 60_000:,.1f} min" if abs(value) < 7_200_000 else f"{value / 3_600_000:,.1f} h"
 
 
+def rounded(value: float, step: float, up: bool) -> float:
+    return (math.ceil(value / step - 1e-9) if up else math.floor(value / step + 1e-9)) * step
+
+
+def ms_rounded(value: float, up: bool) -> str:
+    """For a limit that has to hold as it is printed."""
+    return ms(rounded(value, 1 if value < 100_000 else 6_000 if value < 7_200_000 else 360_000, up))
+
+
 def percent(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value * 100:.1f}".removesuffix(".0") + "%"
 

@@ -23,7 +23,8 @@ def simulated(task, items):
     def item():
         blocked, cost, done = rng.random() < task.wait_rate, 0, False
         for attempt, rate in enumerate(task.pass_rates[: task.max_attempts]):
-            for turn in range(min(max(round(drawn("turns", "")), 1), task.max_turns)):
+            needed = max(round(drawn("turns", "")), 1)
+            for turn in range(min(needed, task.max_turns)):
                 context = (
                     task.generation_input_tokens + attempt * task.context_growth_tokens + turn * task.turn_growth_tokens
                 )
@@ -34,7 +35,7 @@ def simulated(task, items):
                 yield world.timeout(drawn("wait"))
             cost += task.evaluation_cost_usd
             yield world.timeout(drawn("evaluation"))
-            if done := not blocked and rng.random() < rate:
+            if done := not blocked and rng.random() < rate and needed <= task.max_turns:
                 break
         ended.append((world.now, cost, done))
 
@@ -68,7 +69,7 @@ def test_the_bounds_cover_both_levels():
 
 
 def test_designs_are_ranked_by_items_confirmed():
-    found = loopcalc.compare([ONE_SHOT, REVISION, WAITING], prices=PRICES)
+    found = loopcalc.compare([each.replace(max_turns=1000) for each in (ONE_SHOT, REVISION, WAITING)], prices=PRICES)
     passes = 1 - 0.4 * 0.55 * 0.7
     assert [each.task for each in found] == [WAITING.task, REVISION.task, ONE_SHOT.task]
     assert [each.confirmed for each in found] == pytest.approx([600 * passes, 480 * passes, 480 * 0.6])

@@ -171,7 +171,7 @@ def test_a_logged_cost_far_from_its_tokens_price_is_pointed_out(look, shared):
 
 def test_langsmiths_query_api_and_tokens_that_stand_only_under_outputs(look):
     def run(id, *parents, type="CHAIN", **cells):
-        own = {"id": id, "trace_id": "1", "parent_run_ids": parents, "run_type": type, "prompt_tokens": 1000}
+        own = {"id": id, "trace_id": "1", "parent_run_ids": list(parents), "run_type": type, "prompt_tokens": 1000}
         return own | {"completion_tokens": 100, "metadata": {"ls_model_name": "gpt-4o"}} | cells
 
     outputs = {"generations": [[{"text": SECRET, "message": {"kwargs": {"usage_metadata": {"input_tokens": 1000}}}}]]}

@@ -151,18 +151,18 @@ def test_a_clock_without_a_p50_is_not_taken_as_harmless():
 
 
 def test_pilot_counts_are_rates():
-    found = forecast(BASE.replace(pass_rates=None, passed_on_attempt=(60, 16, 6), never_passed=18))
+    found = forecast(BASE.replace(pass_rates=None, passed_on_attempt=(60, 16, 6), never_passed=18, guess_factor=1))
     assert [lap.pass_rate for lap in found.attempts] == pytest.approx([0.6, 0.4, 0.25])
     assert found.runs == 100
-    assert found.monthly_cost_usd.p95 > 1.03 * forecast(BASE).monthly_cost_usd.p95
+    assert found.monthly_cost_usd.p95 > 1.03 * forecast(BASE.replace(guess_factor=1)).monthly_cost_usd.p95
 
 
 def test_one_rate_does_not_mean_independent_retries():
-    found = forecast(BASE.replace(pass_rates=(0.6,), max_attempts=5))
+    found = forecast(BASE.replace(pass_rates=(0.6,), max_attempts=5, guess_factor=1))
     assert found.extrapolated
     assert 0.7 < found.pass_rate < 0.9 < 1 - 0.4**5
     assert any("extrapolated (30%" in note for note in found.notes)
-    known = forecast(BASE.replace(pass_rates=tuple(lap.pass_rate for lap in found.attempts), max_attempts=5))
+    known = forecast(found.inputs.replace(pass_rates=tuple(lap.pass_rate for lap in found.attempts)))
     assert found.ranges["pass_rate"].p05 < known.ranges["pass_rate"].p05 - 0.05
     assert found.monthly_cost_usd.p95 > known.monthly_cost_usd.p95 * 1.05
 
@@ -206,8 +206,8 @@ def tasks(draw):
 
 
 @given(tasks())
-def test_shares_sum_to_one_and_cost_stays_under_the_ceiling(task):
-    found = forecast(task)
+def test_shares_sum_to_one_and_exact_costs_stay_under_the_ceiling(task):
+    found = forecast(task.replace(guess_factor=1))
     assert sum(found.exits.values()) == pytest.approx(1)
     assert sum(lap.ended for lap in found.attempts) == pytest.approx(1)
     bill = found.monthly_cost_usd

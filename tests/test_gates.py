@@ -101,12 +101,17 @@ def test_a_short_clock_cannot_clear_the_gate_on_measured_runs_either():
 
 
 def test_measurement_moves_the_basis():
-    tight = BASE.replace(monthly_budget_usd=25, tolerated_latency_ms=4000)
+    tight = BASE.replace(monthly_budget_usd=25, tolerated_latency_ms=4000, guess_factor=1)
     assert (gates(tight).basis, gates(tight).failed_gates) == ("ceiling", ("latency", "cost"))
     piloted = gates(tight.replace(passed_on_attempt=(60, 16, 6), never_passed=18))
     assert (piloted.basis, piloted.verdict, piloted.max_monthly_cost_usd) == ("p95", "candidate", 36)
     assert gates(tight, basis="expected").gates[3].value == pytest.approx(19.68)
     assert gates(tight.replace(pass_rates=None), basis="expected").basis == "ceiling"
+
+
+def test_a_pilots_counts_never_make_the_cost_gate_harder():
+    task = BASE.replace(max_attempts=1, monthly_budget_usd=12, passed_on_attempt=(60,), never_passed=40)
+    assert (gates(task).basis, gates(task).verdict) == ("p95", "candidate")
 
 
 def test_the_ceiling_sums_each_attempts_own_cost():
@@ -129,6 +134,7 @@ def test_more_runs_settle_an_undecided_gate():
         task = BASE.replace(
             monthly_volume=100_000,
             monthly_budget_usd=2050,
+            guess_factor=1,
             passed_on_attempt=(30 * times, 8 * times, 3 * times),
             never_passed=9 * times,
         )

@@ -210,7 +210,7 @@ def test_prices_apply_to_a_log_that_was_already_read(prices):
 def test_a_swap_keeps_thinking_and_cache_writes(prices):
     log = story(**TOKENS, cost_usd=None, total_tokens=3e6, cache_write_1h_tokens=5e5)
     log = read_log(log, prices=prices("ours,1,2,,4", "other,10,100,,1000"))
-    assert figures(log, swap_model="ours") == figures(log).expected == (1.64, 0.82, 1.64 * (0.5 + 2 + 4))
+    assert figures(log, swap_model="ours") == (1.64, 0.82, 1.64 * (0.5 + 2 + 4))
     assert figures(log, swap_model="ours > other") == (1.64, 0.82, 6.5 + 0.64 * (5 + 500 + 200))
 
 

@@ -330,7 +330,7 @@ def test_a_killed_pilot_loses_no_finished_attempt_and_keeps_its_allowance(log):
     assert (rows[5]["error"], rows[6]["started_at"]) == ("Interrupted", rows[4]["ended_at"])
 
 
-@pytest.mark.parametrize(("name", "exits"), [("log.csv", {"max_attempts": 4, "min_score": 0.4}), ("fresh.csv", {})])
+@pytest.mark.parametrize(("name", "exits"), [("log.csv", {}), ("fresh.csv", {"max_attempts": 2, "min_score": 0.163})])
 def test_the_recorded_logs_replay_to_the_exits_that_fired(name, exits):
     folder = Path(__file__).parent.parent / "data" / "pilot"
     (task,) = loopcalc.read_tasks(folder / "tasks.csv")

@@ -16,6 +16,7 @@ def random_task(rng, name, cap=4):
         pass_rates=tuple(rates.round(3)),
         generation_cost_usd=round(rng.uniform(0.002, 0.03), 4),
         monthly_volume=int(rng.integers(200, 3000)),
+        worth_usd=1,
     )
 
 
@@ -25,6 +26,7 @@ def test_the_policy_against_trying_every_one(seed):
     task = random_task(rng, "t", 5).replace(
         tolerated_latency_ms=rng.uniform(2500, 9000),
         monthly_budget_usd=10_000,
+        guess_factor=1,
         time_budget_mode=["interrupt", "between_attempts"][seed % 2],
     )
     tried = [
@@ -115,7 +117,7 @@ def test_a_saved_plan_passes_its_gates_and_gives_its_own_figures(tmp_path, basis
 
 def test_a_cut_and_the_next_dollar():
     cheap, dear = (
-        BASE.replace(task=name, max_attempts=1, generation_cost_usd=usd)
+        BASE.replace(task=name, max_attempts=1, generation_cost_usd=usd, worth_usd=1)
         for name, usd in (("cheap", 0.008), ("dear", 0.098))
     )
     shared = plan([cheap, dear], budget=50).portfolio
@@ -133,7 +135,7 @@ def test_an_unknown_gate_gets_no_money():
     (found,) = plan(BASE.replace(evaluator_agreement=None), budget=100)
     assert found.admit_share == 0
     assert "evaluator_agreement" in found.reason
-    assert "against latency" in plan(BASE.replace(tolerated_latency_ms=None))[0].cautions[0]
+    assert "needs tolerated_latency_ms" in plan(BASE.replace(tolerated_latency_ms=None))[0].cautions[0]
 
 
 def test_net_value_stops_where_wrong_answers_cost_more_than_they_bring():
@@ -145,14 +147,13 @@ def test_net_value_stops_where_wrong_answers_cost_more_than_they_bring():
     assert plan(valued.replace(wrong_cost_usd=0, person_cost_usd=1))[0].evaluate == "never"
 
 
-def test_extrapolation_and_noise_are_owned_up_to():
+def test_extrapolation_is_owned_up_to_and_noise_changes_no_cap():
     assert plan(BASE)[0].max_attempts == 3
     (higher,) = plan(BASE, max_attempts=6)
     assert higher.max_attempts > 3
     assert "extrapolated" in higher.cautions[0]
     (small,) = plan(bare(max_attempts=3), log_of(*[[1]] * 20, [0, 1], *[[0, 0, 0]] * 4, cost_usd=1))
-    assert small.max_attempts == 2
-    assert any("noise" in caution for caution in small.cautions)
+    assert small.max_attempts == 3
 
 
 def scored_runs(truth):

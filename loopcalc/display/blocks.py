@@ -88,7 +88,15 @@ class Picture:
     data: Any
 
 
-Block = Heading | Text | Bullets | Grid | Tiles | Picture
+@dataclass(frozen=True)
+class Detail:
+    """Shown on request: folded in a page, and in the terminal only with ``--detail``. It holds no picture."""
+
+    title: str
+    items: Sequence["Block"]
+
+
+Block = Heading | Text | Bullets | Grid | Tiles | Picture | Detail
 
 
 def notes(pairs: Iterable[tuple[str, Sequence[str]]]) -> Bullets:

@@ -5,7 +5,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from loopcalc.display.blocks import Bar, Block, Bullets, Cell, Grid, Heading, Mark, Picture, Text, Tiles, is_empty
+from loopcalc.display.blocks import (
+    Bar,
+    Block,
+    Bullets,
+    Cell,
+    Detail,
+    Grid,
+    Heading,
+    Mark,
+    Picture,
+    Text,
+    Tiles,
+    is_empty,
+)
 
 STYLE = f"<style>{files(__package__).joinpath('style.css').read_text('utf-8')}</style>"
 SIGNS = {"pass": "\u2713", "fail": "\u2717", "unknown": "?"}
@@ -60,13 +73,18 @@ def _block(block: Block) -> str:
             return f'<div class="tiles">{tiles}</div>'
         case Grid():
             return _grid(block)
+        case Detail():
+            return f"<details><summary>{escape(block.title)}</summary>{_blocks(block.items)}</details>"
         case Picture():
             return f'<p class="takeaway">{escape(block.takeaway)}</p>'
 
 
+def _blocks(blocks: Iterable[Block]) -> str:
+    return "\n".join(_block(block) for block in blocks if not is_empty(block))
+
+
 def markup(blocks: Iterable[Block]) -> str:
-    body = "\n".join(_block(block) for block in blocks if not is_empty(block))
-    return f'<div class="lc {" ".join(NO_MATHS)}">{body}</div>'
+    return f'<div class="lc {" ".join(NO_MATHS)}">{_blocks(blocks)}</div>'
 
 
 def stretches(blocks: Iterable[Block]) -> Iterator[tuple[list[Block], Picture | None]]:

@@ -150,7 +150,7 @@ def tornado(axes: "Axes", found: tuple[Sensitivity, str]) -> Frame:
         )
     _line(axes, "guide", [0, 0], [-1, len(moved)])
     reach = roomy(max((abs(end / centre - 1) for _, ends in moved for end in ends), default=0.1))
-    label = "change in the monthly bill" if figure == "monthly_cost_usd" else "change in the p95 wait"
+    label = f"change in the {'monthly bill' if figure == 'bill_on_basis_usd' else 'wait'} ({result.basis} basis)"
     names = Axis("", max(len(moved), 1) - 0.4, -0.6, tuple(name for name, _ in moved))
     return Frame(
         Axis(label, -reach, reach, formatting.percent),
@@ -190,7 +190,10 @@ def budget(axes: "Axes", portfolio: Portfolio) -> Frame:
     # The curve is flat only past the budget that is enough; short of that, the axis ends with it.
     whole = budgets[-1] >= portfolio.enough_usd * (1 - 1e-9)
     right = roomy(max(budgets[-1], portfolio.budget_usd)) if whole else budgets[-1] or 1
-    x, y = Axis("budget (USD a month)", 0, right, _dollars), Axis("results a month", 0, roomy(results[-1]), _short)
+    x, y = (
+        Axis("budget (USD a month)", 0, right, _dollars),
+        Axis("worth of the results (USD)", 0, roomy(results[-1]), _dollars),
+    )
     _line(axes, "main", [*budgets, right], [*results, results[-1]])
     _line(axes, "limit", [portfolio.cut_budget_usd] * 2, [0, y.high])
     _line(axes, "chosen", [portfolio.budget_usd], [portfolio.results])

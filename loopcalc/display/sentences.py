@@ -9,7 +9,21 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, unique
 from typing import Any
 
-from loopcalc.formatting import UNKNOWN, cents, count, listed, ms, number, percent, points, some, typed, usd
+from loopcalc.formatting import (
+    UNKNOWN,
+    cents,
+    count,
+    listed,
+    ms,
+    ms_rounded,
+    number,
+    percent,
+    points,
+    rounded,
+    some,
+    typed,
+    usd,
+)
 
 
 @unique
@@ -78,16 +92,15 @@ class Kind(Enum):
         "The clock cuts runs off. Without p50 times it is unknown how many, and so are pass rate and cost."
     )
     CLOCK_LEFT_OUT = "Without p50 and p95 times, the figures are those of runs that the clock does not cut off."
-    POOR_AGREEMENT_IN_LOG = (
-        "The evaluator was right on only {agreement:percent} of the log's {answers:some checked answer}. "
-        "Give a fair sample of them as labels to test its gate."
-    )
+    UNREAD_IN_SHEET = "These columns of {file} are not read: {columns:ten}."
 
     # Gates.
     NEEDS = "needs {columns:listed}"
     STAGE_COST = "{stage}_cost_usd (or tokens and a model with a price)"
     NEEDS_AGREEMENT = "needs evaluator_agreement, or labels on passed and failed answers"
-    NEEDS_PRICES = "needs a price for every model in the log"
+    PRICE_FOR = "a price for {models:few}"
+    EVERY_COST = "a cost, or a model and tokens, for every call in the log"
+    ANY_RATES = "pass_rates (or pilot counts, or a log)"
     IN_DOUBT = "{detail}, but a doubt about the log could turn that: {doubt:clause}"
     NEEDS_A_MODEL = "it needs a model"
     CODE_CAN_DO_IT = "plain code can do it"
@@ -100,19 +113,31 @@ class Kind(Enum):
     CEILING_BILL = "ceiling {value:usd} a month, budget {limit:usd}{times:? ({times:.2g}x)}"
     BILL = "{basis} {value:usd} a month (ceiling {ceiling:usd}), budget {limit:usd}{times:? ({times:.2g}x)}"
     IF_MODEL_NEEDED = "passes only if it needs a model"
-    IF_MORE_AGREEMENT = "passes with {more:points} more agreement"
+    IF_MORE_AGREEMENT = "passes with {more:points up} more agreement"
     IF_BETTER_THAN_CHANCE = "passes only with an evaluator that fails bad answers more often than good ones"
     IF_FASTER = (
-        "fits {cap:?at cap {cap}, or }{clock:?with a clock of {clock:ms}, or }if a wait of {wait:ms} is tolerated"
+        "fits {cap:?at cap {cap}, or }{clock:?with a clock of {clock:ms down}, or }"
+        "if a wait of {wait:ms up} is tolerated"
         "{attempt:? (one attempt alone takes {attempt:ms})}"
     )
     IF_FEWER_ITEMS = "fits if at most {items:count} of {volume:count} items enter the loop{cap:?, or at cap {cap}}"
     IF_LOWER_CAP = "fits at cap {cap}"
-    IF_MORE_BUDGET = "fits only with a budget of {budget:usd}"
+    IF_MORE_BUDGET = "fits only with a budget of {budget:usd up}"
     MORE_LABELS = "about {labels:some more label} would settle it"
     MORE_VARIED_LABELS = "label more answers, good and bad"
     MORE_RUNS = "the limit is inside the 90% range: about {runs:some more run} would settle it"
     TOO_CLOSE = "too close to call: the limit is within one month's luck, so more runs would not settle it"
+    ONLY_CEILING_BILL = (
+        "only the ceiling fails: the expected bill is {bill:usd}"
+        "{runs:?, and a pilot of about {runs:count} runs would settle it}"
+    )
+    ONLY_CEILING_WAIT = (
+        "only the ceiling fails: 19 runs in 20 are expected in time"
+        "{runs:?, and a pilot of about {runs:count} runs would settle it}"
+    )
+    HOLDS_UP_TO = "Nearest to flipping: {input} is {value:exact}, and it passes as far as {flip:exact} ({basis} basis)."
+    WOULD_PASS_AT = "Nearest to flipping: {input} is {value:exact}, and it would pass at {flip:exact} ({basis} basis)."
+    NO_GUESS_FLIPS = "No single guess flips the verdict{gates:?: it fails on {gates:listed}}."
     OF_GATE = "{gate}: {note}"
     INSTEAD_CODE = "write it as plain code"
     INSTEAD_PEOPLE = "check the hard constraints in code, and let a person pick among the candidates"
@@ -120,6 +145,9 @@ class Kind(Enum):
     INSTEAD_CHEAPER = "admit fewer items, pre-check in code, or hand over to people once the budget is spent"
 
     # Labels.
+    JUDGE_PASSES = "The evaluator passes its gate: {why}."
+    JUDGE_FAILS = "The evaluator fails its gate, so no loop should rely on it: {why}."
+    JUDGE_UNKNOWN = "The evaluator's gate is unknown, with {why}; {more}."
     ONE_TRUTH = "People gave every answer the same verdict, so these labels cannot tell skill from chance."
     PASSED_EVERYTHING = (
         "The evaluator passed every labelled answer. Either it passes everything, which is no better than chance, "
@@ -129,9 +157,12 @@ class Kind(Enum):
     NO_PEOPLE = "No person labelled these answers: evaluators can agree and be wrong, so error rates are unknown."
 
     # Forecasts.
-    FORECAST_NEEDS_RATES = "The forecast needs pass_rates, pilot counts or a log."
-    FORECAST_NEEDS_CAP = "The forecast needs max_attempts or a risk."
-    GUESSED = "Guessed: {inputs:names}. The ranges do not cover guesses being wrong."
+    UNKNOWN_FIGURE = "The {figure} is unknown: it needs {columns:listed}."
+    GUESSED = (
+        "Guessed: {inputs:names}. The ranges allow for costs and times being off by a factor of {factor:g}, "
+        "and for pass rates as unsure as a pilot of ten runs."
+    )
+    GUESSES_AS_EXACT = "Guessed: {inputs:names}. With a guess_factor of 1, the ranges take them as exact."
     CORRECTNESS_UNKNOWN = "Correctness is unknown: {why}"
     RETRIES_LIFT = "Retries lift the pass rate from {before:percent} to {after:percent}{usd:?, for {usd:usd} a month}."
     IDLE_LOOP = "The loop buys nothing: retries add no passes to the first attempt's{usd:?, for {usd:usd} a month}."
@@ -142,9 +173,19 @@ class Kind(Enum):
     NO_LOOP = "No loop: it fails the {gate} gate, so {instead}."
     NONE_ADMITTED = "The sheet admits none of its items."
     GATE_UNKNOWN = "Not funded while its {gate} gate is unknown: {detail}."
-    TOO_LITTLE_KNOWN = "Too little is known: a plan needs max_attempts, pass rates{volume:?, a volume} and costs."
-    TOO_SLOW = "No cap or clock meets the tolerated wait{rescues:?: see the rescues}."
-    CANNOT_SERVE_ALL = "No policy serves every item within the limits{rescues:?: see the rescues}."
+    TOO_LITTLE_KNOWN = "Too little is known to plan: it needs {columns:listed}."
+    TOO_SLOW = "No loop: no cap or clock meets the tolerated wait{wrong:? without more wrong answers than today}."
+    CANNOT_SERVE_ALL = "No loop: the budget cannot pay for the items that have to be served or bypassed."
+    KEEP = "Keep {exits:lower exits}{share:?, for {share:items}}{cap:?, and the spending cap of {cap:usd}}: {outcome}."
+    RUN_WITH = (
+        "Run it with {exits:lower exits}{share:?, for {share:items}}{cap:?, under a spending cap of {cap:usd}}: "
+        "{outcome}{change:?, {change}}."
+    )
+    A_MONTH = "{usd:usd} a month for {results:count} {counted} results"
+    A_RUN = "{usd:usd} a run, and {share:percent} {counted}"
+    AGAINST_TODAY = "which is {usd:usd more} and {results:results more} than on the sheet"
+    AS_TODAY = "about the same as on the sheet"
+    NOT_RUN = "{reason}{usd:? That leaves the loop's {usd:usd} a month unspent.}"
     MOST_VALUABLE = "{exits:exits} has the highest net value within the limits, {value:usd} a run."
     BEST = "{exits:exits} is the cheapest way to {quality:percent} {counted}, the best that the limits allow."
     NEARLY_BEST = (
@@ -153,7 +194,10 @@ class Kind(Enum):
     )
     PART_SERVED = "The budget cannot serve every item; {exits:lower exits} gives the most {counted} results for it."
     FUNDED = "{exits:exits} for {share:items} gives {quality:percent} {counted}, the best use of the money."
-    NOT_FUNDED = "Not funded: other tasks give more for the money."
+    NOT_FUNDED = (
+        "Not funded: its cheapest result costs {cost:usd} and is worth {worth:usd}, and other tasks give more for "
+        "the money."
+    )
     CUT_TO_NOTHING = "from cap {cap} for {share:percent} to nothing"
     CUT_TO_TIGHTER_EXITS = "from cap {cap} for {share:percent} to tighter exits"
     CUT_TO_LESS = "from cap {cap} for {share:percent} to cap {new_cap} for {new_share:percent}"
@@ -166,13 +210,11 @@ class Kind(Enum):
 
     # A plan's cautions.
     TODAY = "Today: {advice:lower}"
-    UNCHECKED_GATES = "The sheet lacks inputs to check this against {gates:listed}."
+    UNCHECKED_GATE = "Its {gate} gate is unknown: {detail}."
+    CAP_MAY_BE_REACHED = "The chance that a month reaches the spending cap, and people take over, is {chance:.0%}."
     RESTS_ON_EXTRAPOLATION = (
         "This rests on extrapolated attempts (pass rate {low:percent} to {high:percent}): pilot it first."
     )
-    GAIN_MAY_BE_NOISE = "With {runs:some run}, its gain over a lower cap may be noise."
-    MAY_LOSE = "With {runs:some run} this may be noise: it could lose up to {loss:points}."
-    MORE_WRONG = "It delivers more wrong answers: {rate:percent} of runs, against {today:percent} today."
     VALUE_INCOMPLETE = "Net value is the goal only once worth_usd, person_cost_usd and wrong_cost_usd are all given."
     PASSES_TAKEN_AS_RIGHT = "The judge's error is unknown, so this net value counts every pass as right."
     PEOPLE_ARE_BETTER = "Handing every item to a person is worth more than any policy."
@@ -181,10 +223,13 @@ class Kind(Enum):
     STILL_EVALUATED = "One attempt, still evaluated."
     CLOCK_TOO_SHORT = "One attempt takes longer than this."
     ITEMS_A_MONTH = "{items:some item} a month."
-    PERFECT_SCREEN = "Assumes a perfect screen; put its measured rates in admitted_pass_rates."
-    ENOUGH_ALONE = "Assumed{quality:?, at the same quality}. Enough alone at {value:number}."
+    PERFECT_SCREEN = (
+        "The other items get one unchecked answer. Assumes a perfect screen; put its measured rates in "
+        "admitted_pass_rates."
+    )
+    ENOUGH_ALONE = "Assumed{quality:?, at the same quality}. Enough alone at {value:exact}."
     NEVER_ENOUGH = "Assumed{quality:?, at the same quality}. No value is enough alone."
-    BATCH_WAITS = "Only for work that can wait hours: the wait shown leaves the queue out."
+    BATCH_WAITS = "Each call may wait {wait:ms} in the provider's queue."
     DELIVERED_UNCHECKED = "The first answer is delivered unchecked."
     PEOPLE_TAKE_OVER = "People take over on day {day} of an ordinary month."
     PEOPLE_NOT_NEEDED = "An ordinary month never needs people."
@@ -213,6 +258,7 @@ class Kind(Enum):
     OUTSIDE_LOOP = "rows in no attempt; their cost counts, and within a run it is that run's overhead"
     NEVER_ENDED = "calls that never ended"
     UNPRICED_MODEL = "calls of a model without a price: {models:few}. Add it to a price file"
+    UNPRICED_CALLS = "The cost of {found:some call} of {models:few} is unknown. A price file may supply it."
     NO_MODEL = "calls with tokens, but no model and no cost"
     NO_TOKENS = "calls with no cost, and not both input and output tokens"
     PRICED_FROM_TOKENS = "Calls priced from their tokens, on their own date, with {lists:listed}: {found:count}."
@@ -288,13 +334,15 @@ class Kind(Enum):
 
 
 def exits(settings: Mapping[str, Any]) -> str:
-    """A policy's exits, as in "Cap 3 with a clock of 2,000 ms"."""
+    """A policy's exits, as in "Cap 3 and a clock of 2,000 ms"."""
     if settings.get("evaluate") == "never":
         return "One unchecked call"
-    extras = [f"a clock of {ms(settings['time_budget_ms'])}"] if settings["time_budget_ms"] else []
+    extras = [f"a clock of {ms_rounded(settings['time_budget_ms'], up=False)}"] if settings["time_budget_ms"] else []
     extras += [f"{name} {settings[name]:g}" for name in ("min_score", "min_gain") if settings.get(name) is not None]
+    extras += ["batch prices"] * bool(settings.get("batch"))
+    extras += ["no unpassed answer delivered"] * ("on_unpassed" in settings)
     cap = "One attempt (no loop)" if settings["max_attempts"] == 1 else f"Cap {settings['max_attempts']}"
-    return f"{cap} with {listed(extras)}" if extras else cap
+    return listed([cap, *extras]) if extras else cap
 
 
 def _rates(rates: Sequence[float]) -> str:
@@ -305,6 +353,13 @@ FORMATS: dict[str, Callable[[Any], str]] = {
     **{write.__name__: write for write in (cents, count, listed, ms, number, percent, points, usd)},
     "all": " ".join,
     "columns": lambda values: ", ".join(f"{name} {typed(value)}" for name, value in values.items()),
+    "exact": lambda value: f"{value:,.10g}",
+    "ms up": lambda value: ms_rounded(value, up=True),
+    "ms down": lambda value: ms_rounded(value, up=False),
+    "usd up": lambda value: cents(rounded(value, 0.01, up=True)),
+    "points up": lambda value: points(rounded(value, 0.001, up=True)),
+    "usd more": lambda value: f"{usd(abs(value))} {'more' if value > 0 else 'less'}",
+    "results more": lambda value: some(abs(value), "more result" if value > -0.5 else "fewer result"),
     "exits": exits,
     "few": lambda names: listed(sorted(set(map(str, names))), 5),
     "ten": lambda names: listed(sorted(set(map(str, names))), 10),

@@ -3,7 +3,7 @@
 import io
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text as Line
 
-from loopcalc.display.blocks import Block, Bullets, Cell, Grid, Heading, Mark, Text, Tiles, is_empty
+from loopcalc.display.blocks import Block, Bullets, Cell, Detail, Grid, Heading, Mark, Text, Tiles, is_empty
 
 COLOURS = {"pass": "green", "fail": "bold red", "unknown": "yellow", "alert": "bold red", "note": "dim"}
 PIPED_WIDTH = 1000
@@ -80,5 +80,8 @@ def as_text(blocks: Iterable[Block], console: Console | None = None) -> str:
     return "\n".join(line.rstrip() for line in captured.get().splitlines()).strip("\n")
 
 
-def write(blocks: Iterable[Block]) -> None:
-    print(as_text(blocks, Console(width=None if sys.stdout.isatty() else PIPED_WIDTH)))
+def write(blocks: Sequence[Block], detail: bool = False) -> None:
+    shown = [inner for block in blocks for inner in (block.items if detail and isinstance(block, Detail) else [block])]
+    if not detail and any(isinstance(block, Detail) for block in blocks):
+        shown.append(Text("\nAdd --detail for the rest.", "note"))
+    print(as_text(shown, Console(width=None if sys.stdout.isatty() else PIPED_WIDTH)))

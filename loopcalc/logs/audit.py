@@ -10,6 +10,7 @@ from loopcalc.logs import audit_sql
 from loopcalc.logs.log import Log
 from loopcalc.model.exits import with_profile
 from loopcalc.model.task import Task, logged_names
+from loopcalc.notes import Doubt, Note
 from loopcalc.results import Result, Results, via
 
 
@@ -102,10 +103,14 @@ class TaskAudit(Result):
 
     task: str
     findings: tuple[Finding, ...]
+    warnings: tuple[Note, ...]
 
 
 def audit(
-    log: Log, tasks: Sequence[Task] | None = None, window: tuple[datetime, datetime] | None = None
+    log: Log,
+    tasks: Sequence[Task] | None = None,
+    window: tuple[datetime, datetime] | None = None,
+    doubts: tuple[Doubt, ...] = (),
 ) -> Results[TaskAudit]:
     """Every check on every logged task.
 
@@ -125,7 +130,7 @@ def audit(
             "cap": task is not None and task.max_attempts is not None,
         }
         findings = (_finding(kind, has, found.get((name, kind)), window is not None) for kind in CHECKS)
-        audits.append(TaskAudit(name, tuple(findings)))
+        audits.append(TaskAudit(name, tuple(findings), tuple(each.note for each in doubts + log.doubts_of(name))))
     return Results(tuple(audits))
 
 

@@ -1,6 +1,5 @@
 """The record: forecasts made from one part of a log, beside what the rest of it did."""
 
-import itertools
 import math
 
 import numpy as np
@@ -10,7 +9,7 @@ from loopcalc.logs.log import Log
 from loopcalc.model.costs import Pricing
 from loopcalc.model.evidence import Evidence
 from loopcalc.model.logged_runs import LoggedRuns
-from loopcalc.model.pass_rates import FITTED, Difficulty, extend
+from loopcalc.model.pass_rates import NEVER_SHARE, extend
 from loopcalc.model.replay import Replay
 from loopcalc.model.runs import Floats, or_nan
 from loopcalc.model.task import MAX_ATTEMPTS, Task
@@ -23,7 +22,7 @@ SPLITS = 20
 MAX_RUNS = 20_000
 MIN_INPUTS = 20
 MIN_TO_REFIT = 10
-GRID = [Difficulty(never / 20, alike) for never, alike in itertools.product(range(16), (0.5, 1, 1.5, 2, 3, 5, 10))]
+NEVER_SHARES = [step / 20 for step in range(16)]
 
 
 class Errors(Result):
@@ -44,7 +43,7 @@ class LoopRecord(Result):
     pass_rate: float
     from_two_attempts: float | None
     as_shipped: float | None
-    """From two attempts, with the constants that forecasts use."""
+    """From two attempts, with the constant that forecasts use."""
     from_one_attempt: float
     independent: float
     held_out: dict[str, Errors]
@@ -55,7 +54,7 @@ class Backtest(Results[LoopRecord]):
     """The mean absolute error of each way to predict the pass rate at the full cap."""
     held_out: dict[str, Errors]
     refitted: bool
-    """Whether each loop was predicted with constants fitted on the other loops alone."""
+    """Whether each loop was predicted with the constant fitted on the other loops alone."""
 
 
 def _passed(rates: Floats) -> float:
@@ -109,11 +108,11 @@ def backtest(log: Log) -> Backtest:
     if not loops:
         raise InputError("A backtest needs a task with verdicts on at least two attempts, and the log has none.")
     long = [name for name, rates in loops.items() if len(rates) > 2]
-    models = GRID if len(long) >= MIN_TO_REFIT else [FITTED]
+    shares = NEVER_SHARES if len(long) >= MIN_TO_REFIT else [NEVER_SHARE]
     predicted = np.array(
-        [[_passed(extend(len(loops[name]), loops[name][:2], model=model).rates) for name in long] for model in models]
+        [[_passed(extend(len(loops[name]), loops[name][:2], never=share).rates) for name in long] for share in shares]
     )
-    off = np.abs(predicted - [_passed(loops[name]) for name in long])
+    off = (predicted - [_passed(loops[name]) for name in long]) ** 2
     left_out = {name: float(predicted[(off.sum(axis=1) - off[:, at]).argmin(), at]) for at, name in enumerate(long)}
 
     records = []
@@ -136,4 +135,4 @@ def backtest(log: Log) -> Backtest:
         )
     beyond = {way: _mean([abs(or_nan(getattr(record, way)) - record.pass_rate) for record in records]) for way in WAYS}
     held_out = _averaged([each.held_out for each in records if each.held_out])
-    return Backtest(tuple(records), beyond, held_out, refitted=len(models) > 1)
+    return Backtest(tuple(records), beyond, held_out, refitted=len(shares) > 1)

@@ -73,6 +73,8 @@ def _doubt_prices(db: Database, task: str, groups: list[dict[str, Any]], prices:
         sizes = {"task": task, "lower": max(-change, 0), "higher": max(change, 0)}
         return sizes | {"usd": usd, "listed": instead, "models": [group["model"] for group in some]}
 
+    unpriced = [group for group in groups if group["unpriced"] and group["model"]]
+    db.doubt(_rows(unpriced), Kind.UNPRICED_CALLS, task, models=sorted({group["model"] for group in unpriced}))
     for high in (True, False):
         some = [group for group in groups if group["far"] and bool(group["high"]) == high]
         db.doubt(_rows(some), Kind.COST_FAR_OFF, **figures(some, sum(group["listed_usd"] for group in some)))

@@ -17,12 +17,15 @@ def is_agent(task: Task) -> bool:
     return task.turns_p50 is not None or task.turns_p95 is not None or task.max_turns is not None
 
 
-def turns(task: Task, z: Floats) -> Ints | None:
-    """Lognormal through p50 and p95, rounded, from 1 up to the limit."""
+def turns_needed(task: Task, z: Floats) -> Floats | None:
+    """Lognormal through p50 and p95, rounded, and at least 1. A run that needs more than the limit does not finish."""
     if task.max_turns is None or task.turns_p50 is None or task.turns_p95 is None:
         return None
-    drawn = spread(lognormal(task.turns_p50, task.turns_p95, z), len(z))
-    return np.clip(np.rint(drawn), 1, task.max_turns).astype(np.int64)
+    return np.maximum(np.rint(spread(lognormal(task.turns_p50, task.turns_p95, z), len(z))), 1)
+
+
+def turns_used(task: Task, needed: Floats | None) -> Ints | None:
+    return None if needed is None else np.minimum(needed, task.max_turns or 1).astype(np.int64)
 
 
 def _tool(task: Task) -> Pair:

@@ -88,7 +88,7 @@ def generation_usd(task: Task, attempt: int, pricing: Pricing) -> Floats:
 
 def turn_weights(task: Task) -> Floats:
     """For each turn, the share of generations that take it."""
-    used = agent.turns(task, normals(2**15, 0)) if agent.is_agent(task) else None
+    used = agent.turns_used(task, agent.turns_needed(task, normals(2**15, 0))) if agent.is_agent(task) else None
     if used is None:
         return np.ones(task.max_turns or 1)
     ended_before = np.bincount(used, minlength=(task.max_turns or 1) + 1).cumsum()[:-1]

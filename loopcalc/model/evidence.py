@@ -1,5 +1,6 @@
 """What has been measured about a task, and the table of runs that it gives together with the sheet's guesses."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -10,9 +11,10 @@ from loopcalc.model import guessed
 from loopcalc.model.costs import Pricing
 from loopcalc.model.exits import with_profile
 from loopcalc.model.judge import JudgeError, Labels
+from loopcalc.model.latency import QUICK_ROWS
 from loopcalc.model.logged import logged_table
 from loopcalc.model.logged_runs import LoggedRuns
-from loopcalc.model.runs import RunTable, total
+from loopcalc.model.runs import Attempt, RunTable, mean
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 from loopcalc.notes import Doubt, Kind, Note
 
@@ -82,12 +84,30 @@ class Evidence:
             table = guessed.guessed_table(task, judge, self.pricing, rows)
         else:
             table = logged_table(task, self.logged, judge, self.pricing, rows)
-        opening, checked = table.parts[0].attempts[0], self.logged is not None and self.logged.has_truth
+        passes, checked = table.parts[0].attempts[0].passes, self.logged is not None and self.logged.has_truth
+        first_rate = mean(passes) if table.sample else float(np.max(passes))
         return replace(
             table,
             sample=table.sample and replace(table.sample, coverage=self.coverage),
-            contradiction=None if checked else judge.contradiction(total(opening.passes, opening.rows) / opening.rows),
+            contradiction=None if checked else judge.contradiction(first_rate),
+            bypassed=self._bypassed(task, judge),
         )
+
+    def _bypassed(self, task: Task, judge: JudgeError) -> tuple[float, float]:
+        """The items that a screen lets by are what is left of all first attempts without the admitted ones."""
+        if not task.screened_rates:
+            return 0.0, 0.0
+        everyone = self.table(task.what_if(admit_share=1.0, max_attempts=1), QUICK_ROWS)
+        if everyone.sources.pass_rates == "unknown":
+            return math.nan, math.nan
+        opening, rate = everyone.parts[0].attempts[0], task.screened_rates[0]
+        admitted = Attempt(1, opening.stages, rate, 0.0, *judge.right_if(rate))
+        rest = (
+            (mean(figure(opening)) - task.admit_share * mean(figure(admitted))) / (1 - task.admit_share)
+            for figure in (lambda attempt: attempt.passes, Attempt.right)
+        )
+        passes, right = (float(np.clip(each, 0, 1)) for each in rest)
+        return passes, right
 
 
 Inputs = Sequence[tuple[Task, Evidence]]

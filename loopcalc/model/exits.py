@@ -138,19 +138,21 @@ class AttemptOutcome:
 def apply_exits(runs: Runs, clock: Clock | None) -> Iterator[AttemptOutcome]:
     """Follow every run through its attempts. The cap is applied by taking that many steps.
 
-    A clock that interrupts ends the run on the budget, and each stage that had started is billed in full.
+    A clock that interrupts ends the run on the budget, and each call that had started is billed in full.
     """
     started: Cells = 1.0
     elapsed: Cells = 0.0
     spent: Cells = 0.0
     for attempt in runs.attempts:
         started, elapsed, spent = (first(cells, attempt.rows) for cells in (started, elapsed, spent))
-        opening, *later = attempt.stages.values()
+        (opening, *later), began = attempt.stages.values(), elapsed
         begins = list(accumulate((stage.ms for stage in later), initial=elapsed + opening.ms))
         elapsed, cost = begins.pop(), opening.usd
         interrupted: Cells = 0.0
         if clock and clock.interrupts:
             late = elapsed > clock.ms
+            if attempt.turns:
+                cost = cost * attempt.turns.billed((clock.ms - began) / np.maximum(opening.ms, 1e-300))
             interrupted, elapsed = started * late, np.minimum(elapsed, clock.ms)
             for stage, begin in zip(later, begins, strict=True):
                 cost = cost + stage.usd * np.logical_not(late & (begin >= clock.ms))
@@ -173,18 +175,6 @@ def apply_exits(runs: Runs, clock: Clock | None) -> Iterator[AttemptOutcome]:
             failed = failed - stalled
         continued = failed * (elapsed < clock.ms) if clock else failed
         scale = runs.share / runs.attempts[0].rows
-        yield AttemptOutcome(
-            attempt,
-            scale,
-            started,
-            interrupted,
-            passed,
-            stalled,
-            failed,
-            continued,
-            elapsed,
-            cost,
-            spent,
-            runs.overhead,
-        )
+        paid = (0.0, 0.0, 0.0, None) if runs.cached else (elapsed, cost, spent, runs.overhead)
+        yield AttemptOutcome(attempt, scale, started, interrupted, passed, stalled, failed, continued, *paid)
         started = continued

@@ -12,7 +12,7 @@ from loopcalc.model.costs import Pricing
 from loopcalc.model.judge import JudgeError
 from loopcalc.model.latency import lognormal, normals, sigma
 from loopcalc.model.pass_rates import Rates
-from loopcalc.model.runs import Attempt, Cells, Floats, Runs, RunTable, Sources, Stage, Stages, known, or_nan
+from loopcalc.model.runs import Attempt, Cells, Floats, Runs, RunTable, Sources, Stage, Stages, Turns, known, or_nan
 from loopcalc.model.task import Task
 from loopcalc.notes import Kind, Note
 
@@ -83,17 +83,20 @@ def _timed_by_turn(task: Task) -> bool:
     return agent.is_agent(task) and (task.turn_p95_ms is not None or task.generation_p95_ms is None)
 
 
-def generation(task: Task, running_usd: Floats, z: Iterator[Floats]) -> Stage[Cells]:
-    """One generation's time and cost. An agent's both follow from its turns, so they rise together."""
+def generation(task: Task, running_usd: Floats, z: Iterator[Floats]) -> tuple[Stage[Cells], Turns | None, Cells]:
+    """One generation's time and cost, its turns, and whether it finishes. An agent's all follow from its turns."""
     ms_scores = next(z)
-    used = agent.turns(task, next(z) if _timed_by_turn(task) else ms_scores) if agent.is_agent(task) else None
+    needed = agent.turns_needed(task, next(z) if _timed_by_turn(task) else ms_scores) if agent.is_agent(task) else None
+    used = agent.turns_used(task, needed)
     if _timed_by_turn(task):
         ms = agent.duration_ms(task, used, ms_scores)
     else:
         ms = lognormal(task.generation_p50_ms, task.generation_p95_ms, ms_scores)
+    if used is None or needed is None:
+        return Stage(ms, float(running_usd[0]) if len(running_usd) == 1 else math.nan), None, 1.0
     if len(running_usd) == 1:
-        return Stage(ms, float(running_usd[0]))
-    return Stage(ms, math.nan if used is None else running_usd[used - 1])
+        return Stage(ms, float(running_usd[0])), Turns(used, np.arange(1.0, used.max() + 1)), 1.0 * (needed == used)
+    return Stage(ms, running_usd[used - 1]), Turns(used, running_usd), 1.0 * (needed == used)
 
 
 def guessed_table(task: Task, judge: JudgeError, pricing: Pricing, rows: int) -> RunTable:
@@ -105,16 +108,19 @@ def guessed_table(task: Task, judge: JudgeError, pricing: Pricing, rows: int) ->
     attempts, bounds = [], []
     for k in range(task.cap):
         running_usd = costs.generation_usd(task, k, pricing)
-        stages: Stages[Cells] = Stages(
-            generation=generation(task, running_usd, z),
-            evaluation=Stage(lognormal(task.evaluation_p50_ms, task.evaluation_p95_ms, next(z)), evaluation_bound.usd),
-        )
-        attempts.append(at_rates(Attempt(rows, stages), k, rates, task, judge))
+        generated, turns, finishes = generation(task, running_usd, z)
+        evaluated = Stage(lognormal(task.evaluation_p50_ms, task.evaluation_p95_ms, next(z)), evaluation_bound.usd)
+        stages: Stages[Cells] = Stages(generation=generated, evaluation=evaluated)
+        attempt = at_rates(Attempt(rows, stages, turns=turns), k, rates, task, judge)
+        # A pilot's counts already have the runs that ran out of turns among their failures.
+        if turns and not counted:
+            attempt = replace(attempt.passing(finishes), right_if_failed=attempt.right_if_failed * finishes)
+        attempts.append(attempt)
         bounds.append(Stages(generation=Stage(p95_ms, float(running_usd[-1])), evaluation=evaluation_bound))
 
     parts, opening = [Runs(tuple(attempts), 1 - task.wait_rate)], attempts[0].stages
     if waits:
-        held = replace(attempts[0], stages=opening.changed("evaluation", ms=opening["evaluation"].ms + wait_ms))
+        held = replace(attempts[0], stages=Stages(opening | {"waiting": Stage[Cells](wait_ms, 0.0)}))
         parts.append(Runs((held, *attempts[1:]), task.wait_rate))
     elif task.wait_rate:
         parts.append(Runs(tuple(replace(each, passes=0.0, passes_range=None) for each in attempts), task.wait_rate))

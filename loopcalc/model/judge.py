@@ -2,6 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
 
 from loopcalc.model.runs import Floats
 from loopcalc.notes import Kind, Note
@@ -17,6 +20,13 @@ class Labels:
     task: str | None
     raters: tuple[str, ...]
     votes: Floats
+
+    @classmethod
+    @lru_cache(maxsize=64)
+    def counted(cls, counts: tuple[int, ...]) -> "Labels":
+        """With these ``counts``."""
+        votes = np.repeat([[1.0, 1.0], [1.0, 0.0], [0.0, 1.0], [0.0, 0.0]], counts, axis=0)
+        return cls(None, ("passed", "correct"), votes)
 
     def counts(self) -> tuple[int, int, int, int]:
         """Good answers passed, bad ones passed, good ones failed, bad ones failed."""

@@ -1,21 +1,25 @@
 """Durations: lognormals through p50 and p95 at fixed Sobol points, and quantiles of weighted runs."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from statistics import NormalDist
 
 import numpy as np
 
 from loopcalc.model.runs import Floats, Ints
 
 Z95 = 1.6448536269514722
+QUICK_ROWS = 2**10
+"""A table this small is filled without SciPy, which is slow to import."""
 BLOCK = 24
 """Sobol dimensions drawn together. Further blocks are shuffled, so that blocks are independent."""
 
 
 @lru_cache(maxsize=4)
 def _block(rows: int, block: int) -> Floats:
-    from scipy.stats import qmc  # slow to import, and gates without a p50 never need it
+    from scipy.stats import qmc
 
     rng = np.random.default_rng(block)
     points = qmc.Sobol(BLOCK, rng=rng).random(rows) + 2.0**-31
@@ -23,10 +27,26 @@ def _block(rows: int, block: int) -> Floats:
 
 
 @lru_cache(maxsize=256)
+def uniforms(rows: int, dimension: int) -> Floats:
+    """Evenly spaced values from 0 to 1, for any number of rows. Each dimension has its own well-mixed order."""
+    primes = (n for n in itertools.count(2) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
+    step = math.sqrt(next(itertools.islice(primes, dimension, None)))
+    values = np.empty(rows)
+    values[np.argsort(np.arange(1, rows + 1) * step % 1)] = (np.arange(rows) + 0.5) / rows
+    return values
+
+
+@lru_cache(maxsize=4)
+def even_scores(count: int) -> Floats:
+    """Normal scores at evenly spaced levels, in rising order."""
+    return np.array([NormalDist().inv_cdf((at + 0.5) / count) for at in range(count)])
+
+
+@lru_cache(maxsize=256)
 def normals(rows: int, dimension: int) -> Floats:
     """Standard normal values, the same on every call. ``rows`` is a power of two."""
-    if rows == 1:
-        return np.zeros(1)
+    if rows <= QUICK_ROWS:
+        return even_scores(rows)[(uniforms(rows, dimension) * rows).astype(np.int64)]
     from scipy.special import ndtri
 
     values: Floats = ndtri(_block(rows, dimension // BLOCK)[:, dimension % BLOCK])

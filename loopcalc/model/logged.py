@@ -258,16 +258,23 @@ def logged_table(task: Task, logged: LoggedRuns, judge: JudgeError, pricing: Pri
             return "unknown"
         return "measured" if ("generation", unit) in measures else "assumed"
 
+    def guessed_share(unit: str) -> float:
+        own = {name: getattr(stage, unit) for name, stage in bounds[0].items()}
+        return sum(value for name, value in own.items() if (name, unit) not in measures) / (sum(own.values()) or 1)
+
+    bounds = tuple(map(filler.bounds, range(task.cap)))
     if ("generation", "usd") not in measures:
         notes += costs.price_notes(task, pricing)
     return RunTable(
         (replace(runs, overhead=overhead),),
-        tuple(map(filler.bounds, range(task.cap))),
+        bounds,
         Runs(longest),
         Sources(pass_source, source("ms"), source("usd")),
         notes=tuple(dict.fromkeys([*guessed.rate_notes(rates), *notes, *price_notes])),
         overhead=overhead_bound,
         sample=sample,
+        guessed=Stage(guessed_share("ms"), guessed_share("usd")),
+        checked=replay.checked(),
         pilot=guess.pilot,
         unpriced=_has_unpriced_model(replay),
     )

@@ -12,22 +12,13 @@ import numpy as np
 
 from loopcalc.model.runs import Floats
 
+NEVER_SHARE = 0.5
+"""Of the items unpassed after the last known attempt, those that no attempt will pass.
 
-@dataclass(frozen=True)
-class Difficulty:
-    """The two constants. ``loopcalc backtest`` also fits them again without each loop.
-
-    Public logs, with caps of 4 to 6, are fitted best by a share of 0.35. A quarter costs them little,
-    and holds better on simulated loops with caps of 10 to 15.
-    """
-
-    never_share: float = 0.25
-    """Of the items unpassed after the last known attempt, those that no attempt will pass."""
-    most_alike: float = 3.0
-    """The largest s. It keeps a level or rising rate from being carried on for ever."""
-
-
-FITTED = Difficulty()
+It is the least-squares fit to 27 public loops with caps of 4 to 24, which ``loopcalc backtest`` repeats.
+"""
+MOST_ALIKE = 3.0
+"""The largest s. It keeps a level or rising rate from being carried on for ever."""
 SECOND_TO_FIRST = 0.5
 """With one rate alone, the second is taken as half of it: the median of the public logs."""
 
@@ -49,22 +40,22 @@ def from_counts(passed: Sequence[int], never: int) -> tuple[Floats, Floats]:
     return np.asarray(passed)[reached > 0] / reached[reached > 0], reached[reached > 0]
 
 
-def extend(cap: int, given: Floats, runs: Floats | None = None, model: Difficulty = FITTED) -> Rates:
+def extend(cap: int, given: Floats, runs: Floats | None = None, never: float = NEVER_SHARE) -> Rates:
     """Keep the given rates as they are and predict the rest, up to the cap."""
     if len(given) >= cap:
         return Rates(given[:cap], given[:cap], given[:cap], cap)
     known = given if len(given) > 1 else np.array([given[0], given[0] * SECOND_TO_FIRST])
     fall = known[0] - known[1]
-    alike = min(known[1] / fall, model.most_alike) if fall > 0 else model.most_alike
+    alike = min(known[1] / fall, MOST_ALIKE) if fall > 0 else MOST_ALIKE
     # The last two retries set the level: one alone is noisy, and early ones are out of date.
     recent = np.arange(max(1, len(known) - 2), len(known))
     weight = runs[recent] if runs is not None and len(given) > 1 else np.ones(len(recent))
     level = (weight * known[recent]).sum() / (weight / (alike + recent)).sum()
     hopeful = np.minimum(level / (alike + np.arange(len(known), cap)), 1)
-    unpassed = model.never_share + (1 - model.never_share) * np.cumprod([1, *(1 - hopeful)])
+    unpassed = never + (1 - never) * np.cumprod([1, *(1 - hopeful)])
     rates = np.concatenate([known, 1 - unpassed[1:] / np.maximum(unpassed[:-1], 1e-300)])
     later = np.arange(cap) >= len(given)
     # A handful of runs with no pass does not prove a rate of 0.
     unseen = 0 if runs is None else len(known) / (runs[-1] + 1) / np.arange(1, cap + 1)
-    high = np.minimum(2 * rates + unseen, 1)
+    high = np.minimum(np.concatenate([2 * known, hopeful]) + unseen, 1)
     return Rates(rates, np.where(later, rates / 4, rates), np.where(later, high, rates), len(given))

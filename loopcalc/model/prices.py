@@ -98,6 +98,8 @@ class Prices:
 
     own: tuple[OwnPrice, ...] = ()
     file_name: str = "your prices"
+    unread: tuple[str, ...] = ()
+    """The file's other columns."""
 
     @property
     def version(self) -> Note:
@@ -260,6 +262,7 @@ def _listed(model: str, when: datetime | None = None, tier: str | None = None) -
     prefix, *rest = re.split("[/:]", name, maxsplit=1)
     maker = "aws" if _BEDROCK.match(name) else "openai" if prefix == "ft" else None
     sellers = [(prefix, rest[0]), (None, name)] if rest and not maker else [(maker, name)]
+    sellers += [(maker, name) for maker in WELL_KNOWN if "embed" in name]
     # Each provider has its own word for a tier.
     context = tier and dict.fromkeys(("processing", "service_tier", "speed"), tier)
     for provider, name in sellers:

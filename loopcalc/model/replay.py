@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from loopcalc.model.exits import EXITS, passes, stalls
+from loopcalc.model.judge import Labels
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.runs import Bools, Floats, Ints, Stage, spread
 from loopcalc.model.task import Task
@@ -90,6 +91,12 @@ class Replay:
         """The pass rate at each attempt among the runs with a verdict there, and how many those are."""
         rates = [self.logged.passed[pool].mean() for pool in self.pools]
         return np.array(rates), np.array([len(pool) for pool in self.pools], dtype=float)
+
+    def checked(self) -> Labels | None:
+        """The verdicts of the answers that were checked against the truth."""
+        cells = 3 - 2 * self.logged.passed - self.logged.correct
+        cells = cells[np.isfinite(cells)].astype(np.int64)
+        return Labels.counted(tuple(np.bincount(cells, minlength=4).tolist())) if len(cells) else None
 
     def right_share(self, k: int, verdict: float, otherwise: float) -> float:
         """Of the checked answers with this verdict, the share that is right: at this attempt, if there are enough."""

@@ -2,14 +2,17 @@
 
 import math
 import operator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loopcalc.notes import Note
+
+if TYPE_CHECKING:
+    from loopcalc.model.judge import Labels
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
@@ -31,7 +34,7 @@ class Stage(NamedTuple, Generic[Value]):
     usd: Value
 
 
-NO_OVERHEAD = Stage(0.0, 0.0)
+NO_OVERHEAD, ALL_GUESSED = Stage(0.0, 0.0), Stage(1.0, 1.0)
 
 
 class Stages(dict[str, Stage[Value]]):
@@ -47,6 +50,19 @@ class Stages(dict[str, Stage[Value]]):
 
     def changed(self, name: str, **changes: Any) -> "Stages[Value]":
         return Stages(self | {name: self[name]._replace(**changes)})
+
+
+class Turns(NamedTuple):
+    """An agent's generation, which a clock can stop part of the way."""
+
+    used: Ints
+    running: Floats
+    """What has been spent after each turn, in any unit."""
+
+    def billed(self, done: Cells) -> Cells:
+        """The share of the cost in the turns that have started once this share of the time is up."""
+        started = np.clip(np.ceil(done * self.used - 1e-9), 1, self.used).astype(np.int64)
+        return np.asarray(self.running[started - 1] / np.maximum(self.running[self.used - 1], 1e-300))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +81,17 @@ class Attempt:
     extrapolated: Cells = 0.0
     passes_range: tuple[Cells, Cells] | None = None
     """A low and a high value for ``passes``, where it is extrapolated."""
+    turns: Turns | None = None
+
+    def right(self) -> Cells:
+        """The chance that its answer is right, whatever the verdict."""
+        passed = np.where(self.passes > 0, self.passes * self.right_if_passed, 0)
+        return np.asarray(passed + np.where(self.passes < 1, (1 - self.passes) * self.right_if_failed, 0))
+
+    def passing(self, factor: Cells) -> "Attempt":
+        """With each row's chance to pass multiplied."""
+        ends = self.passes_range and (self.passes_range[0] * factor, self.passes_range[1] * factor)
+        return replace(self, passes=self.passes * factor, passes_range=ends)
 
 
 class Overhead(NamedTuple):
@@ -81,6 +108,8 @@ class Runs:
     attempts: tuple[Attempt, ...]
     share: float = 1.0
     overhead: Overhead | None = None
+    cached: bool = False
+    """Whether a cache gives these runs' results, for no time and no money."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +156,12 @@ class RunTable:
     """The sheet's cost may stand in for a model with no price in a forecast, but cannot pass a gate."""
     contradiction: Note | None = None
     """Why the judge's error rates cannot give the first attempt's pass rate."""
+    guessed: Stage[float] = ALL_GUESSED
+    """The shares of an attempt's time and cost that come from the sheet."""
+    checked: "Labels | None" = None
+    """The log's verdicts beside the truth, where it has both."""
+    bypassed: tuple[float, float] = (0.0, 0.0)
+    """Of the items that a screen keeps out of the loop, the shares whose one answer would pass, and is right."""
     looped_share: float = 1.0
     """The share of items that a response cache does not answer."""
     spared_usd: tuple[float, ...] = ()
@@ -163,6 +198,10 @@ def first(cells: Cells, rows: int) -> Cells:
 
 def total(cells: Cells, rows: int) -> float:
     return float(cells.sum() if isinstance(cells, np.ndarray) else cells * rows)
+
+
+def mean(cells: Cells) -> float:
+    return float(cells.mean() if isinstance(cells, np.ndarray) else cells)
 
 
 def spread(cells: Cells, rows: int) -> Floats:

@@ -21,6 +21,8 @@ MAX_ATTEMPTS = 100
 LARGEST = 1e12
 LIMITS = {
     "max_attempts": MAX_ATTEMPTS,
+    "search_max_attempts": MAX_ATTEMPTS,
+    "guess_factor": 100,
     "max_turns": 1_000,
     "max_runs": 1_000,
     "turns_p50": 1_000,
@@ -28,7 +30,10 @@ LIMITS = {
 }
 POSITIVE = ("time_budget_ms", "time_factor", "monthly_volume_p05")
 AT_LEAST = {
-    **{f"{stage}_p95_ms": f"{stage}_p50_ms" for stage in ("generation", "evaluation", "turn", "tool", "wait")},
+    **{
+        f"{stage}_p95_ms": f"{stage}_p50_ms"
+        for stage in ("generation", "evaluation", "turn", "tool", "wait", "batch_wait")
+    },
     "turns_p95": "turns_p50",
     "monthly_volume": "monthly_volume_p05",
     "monthly_volume_p95": "monthly_volume",
@@ -66,6 +71,7 @@ class Task(BaseModel):
     monthly_volume: float | None = _column("count")
     monthly_volume_p95: float | None = _column("count")
     basis: Basis | None = _column("choice")
+    guess_factor: float = _column("factor", 1.5)
 
     generation_p50_ms: float | None = _column("ms")
     generation_p95_ms: float | None = _column("ms")
@@ -106,6 +112,8 @@ class Task(BaseModel):
     evaluate: Literal["inline", "offline", "never"] = _column("choice", "inline")
     swap_model: str | None = _column("text")
     batch: bool = _column("flag", False)
+    batch_wait_p50_ms: float = _column("ms", 3_600_000.0)
+    batch_wait_p95_ms: float = _column("ms", 86_400_000.0)
     price_factor: float = _column("factor", 1.0)
     time_factor: float = _column("factor", 1.0)
     hand_over_at_budget: bool = _column("flag", False)
@@ -114,6 +122,9 @@ class Task(BaseModel):
     person_cost_usd: float | None = _column("usd")
     wrong_cost_usd: float | None = _column("usd")
     must_serve: bool = _column("flag", False)
+    search_max_attempts: int | None = _column("count")
+    search_admit_share: float | None = _column("share")
+    search_wrong_rate: float | None = _column("share")
 
     turns_p50: float | None = _column("count")
     turns_p95: float | None = _column("count")
@@ -176,6 +187,8 @@ class Task(BaseModel):
 
     def __repr__(self) -> str:
         return f"Task({', '.join(f'{name}={value!r}' for name, value in self.given().items())})"
+
+    __str__ = __repr__
 
 
 COLUMNS: dict[str, str] = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from loopcalc.model.latency import Z95
 from loopcalc.model.outcome import Outcome
-from loopcalc.model.runs import Cells, Floats, or_nan, spread
+from loopcalc.model.runs import Cells, Floats, mean, or_nan, spread
 from loopcalc.model.task import Basis, Task
 from loopcalc.planning.sampling import DRAWS, middle, scores
 from loopcalc.planning.uncertainty import Uncertainty
@@ -33,8 +33,20 @@ class Billing:
             return "ceiling"
         return self.task.basis or ("ceiling" if outcome.table.measured_runs is None else "p95")
 
+    @cached_property
+    def bypass_usd(self) -> float:
+        """For an item outside the loop. One that a screen lets by gets one answer, unless the sheet gives a cost."""
+        if self.task.screened_rates and "bypass_cost_usd" not in self.task.model_fields_set:
+            return mean(self.outcome.table.parts[0].attempts[0].stages["generation"].usd)
+        return self.task.bypass_cost_usd
+
+    @property
+    def idle_usd(self) -> float:
+        """The bill if no item enters the loop."""
+        return (self.task.monthly_volume or 0) * self.bypass_usd
+
     def _uncapped(self, volume: Cells, admitted: float, per_run: Cells) -> Cells:
-        return volume * (admitted * (per_run if admitted else 0.0) + (1 - admitted) * self.task.bypass_cost_usd)
+        return volume * (admitted * (per_run if admitted else 0.0) + (1 - admitted) * self.bypass_usd)
 
     @property
     def _hand_over_usd(self) -> float:
@@ -48,6 +60,11 @@ class Billing:
         bill = min(float(self._uncapped(or_nan(self.task.monthly_volume), admitted, per_run)), self._hand_over_usd)
         if basis == "p95" and not math.isnan(bill):
             bill = max(bill, middle(self.draws(admitted))[1])
+            # The ceiling takes guessed costs at their word, and counting a pilot's passes must not make a gate harder.
+            if self.outcome.table.sources.costs == "assumed" and not (
+                self.task.monthly_volume_p05 or self.task.monthly_volume_p95
+            ):
+                bill = min(bill, self.on("ceiling", admitted))
         return tidy(bill)
 
     def draws(self, admitted: float | None = None, luck_only: bool = False) -> Floats:
@@ -60,13 +77,13 @@ class Billing:
         per_run = self.uncertainty.mean_costs(volume * admitted, luck_only)
         return spread(np.minimum(self._uncapped(volume, admitted, per_run), self._hand_over_usd), DRAWS)
 
-    def most_admitted(self, budget: float, parts: float) -> int:
+    def most_admitted(self, budget: float, parts: float, basis: Basis | None = None) -> int:
         """How many of so many equal parts of the volume fit the budget; -1 if even bypassing all is too dear.
 
         It is a search, because a p95 bill is not in proportion to the share.
         """
         counts = range(int(tidy(parts * self.task.admit_share)) + 1)
-        return bisect.bisect(counts, budget, key=lambda count: self.on(admitted=count / parts)) - 1
+        return bisect.bisect(counts, budget, key=lambda count: self.on(basis, count / parts)) - 1
 
     @cached_property
     def served_share(self) -> float:
@@ -89,7 +106,19 @@ class Billing:
         unpassed = self.runs * (1 - self.outcome.pass_rate) if self.task.on_unpassed == "person" else 0.0
         return unpassed + or_nan(self.task.monthly_volume) * self.task.admit_share * (1 - self.served_share)
 
+    @property
+    def _let_by(self) -> float:
+        """The items that a screen gives one unchecked answer."""
+        share = (1 - self.task.admit_share) * bool(self.task.screened_rates)
+        return or_nan(self.task.monthly_volume) * share * self.served_share
 
-def idle_usd(task: Task) -> float:
-    """The bill if no item enters the loop."""
-    return (task.monthly_volume or 0) * task.bypass_cost_usd
+    def results(self, correct: bool) -> float:
+        """A month's correct results, or its passed ones."""
+        rate = self.outcome.correct_rate if correct else self.outcome.pass_rate
+        return self.runs * rate + self._let_by * self.outcome.table.bypassed[correct]
+
+    def wrong(self, known: bool) -> float:
+        """A month's wrong answers or, where that is not ``known``, those delivered though they would not pass."""
+        outcome = self.outcome
+        rate = outcome.wrong_rate if known else outcome.delivers_last * (1 - outcome.pass_rate)
+        return self.runs * rate + self._let_by * (1 - outcome.table.bypassed[known])

@@ -8,10 +8,10 @@ import numpy as np
 from loopcalc.model.agent import is_agent
 from loopcalc.model.evidence import Evidence
 from loopcalc.model.exits import EXITS
-from loopcalc.model.runs import SMALL_ROWS, Floats, known, spread, total
+from loopcalc.model.runs import SMALL_ROWS, Floats, known, mean, spread
 from loopcalc.model.task import Task
 from loopcalc.notes import Kind, Note
-from loopcalc.planning.gates import ceiling_ms
+from loopcalc.planning.gates import ceiling_ms, lacks_for_bill, lacks_for_wait
 from loopcalc.planning.loop import Loop
 from loopcalc.planning.sampling import DRAWS, middle
 from loopcalc.planning.verdict import clock_notes
@@ -75,8 +75,8 @@ class Forecast(Result):
     latency_ms: Latency
     exits: dict[str, float | None]
     monthly_cost_usd: Bill
-    passed_per_month: float | None = via(lambda self: product(self.runs_per_month, self.pass_rate))
-    correct_per_month: float | None = via(lambda self: product(self.runs_per_month, self.correct_rate))
+    passed_per_month: float | None
+    correct_per_month: float | None
     monthly_budget_usd: float | None = via("inputs.monthly_budget_usd")
     chance_over_budget: float | None = via(lambda self: _chance_over(self.bill_draws, self.monthly_budget_usd))
     ranges: dict[str, Range]
@@ -110,6 +110,9 @@ class Forecast(Result):
 class Total(Result):
     monthly_cost_usd: Bill
     """Of the summed bill, with tasks taken as independent. Unknown if any task's is."""
+    known_cost_usd: Bill
+    """The same without the ``unknown_tasks``."""
+    unknown_tasks: tuple[str, ...]
     monthly_budget_usd: float | None
     chance_over_budget: float | None
     max_monthly_cost_usd: float | None
@@ -125,13 +128,19 @@ def _chance_over(draws: Floats | None, budget: float | None) -> float | None:
 
 def total_of(forecasts: Sequence[Forecast], budget: float | None = None) -> Total:
     rng = np.random.default_rng(0)
-    expected = sum_known([each.monthly_cost_usd.expected for each in forecasts])
+    unknown = tuple(each.task for each in forecasts if each.bill_draws is None)
     ordered = sorted(forecasts, key=lambda each: each.task)
-    drawn = [rng.permutation(each.bill_draws) for each in ordered if each.bill_draws is not None]
-    draws = None if expected is None else sum(drawn, np.zeros(DRAWS))
+    draws = sum((rng.permutation(each.bill_draws) for each in ordered if each.bill_draws is not None), np.zeros(DRAWS))
+    known_part = Bill.of(math.fsum(each.monthly_cost_usd.expected or 0 for each in forecasts), draws)
     budget = sum_known([each.monthly_budget_usd for each in forecasts]) if budget is None else budget
-    ceiling = sum_known([each.max_monthly_cost_usd for each in forecasts])
-    return Total(Bill.of(expected, draws), budget, _chance_over(draws, budget), ceiling)
+    return Total(
+        monthly_cost_usd=Bill() if unknown else known_part,
+        known_cost_usd=Bill() if unknown and len(unknown) == len(forecasts) else known_part,
+        unknown_tasks=unknown,
+        monthly_budget_usd=budget,
+        chance_over_budget=None if unknown else _chance_over(draws, budget),
+        max_monthly_cost_usd=sum_known([each.max_monthly_cost_usd for each in forecasts]),
+    )
 
 
 def attempts_of(loop: Loop) -> tuple[AttemptForecast, ...]:
@@ -175,10 +184,8 @@ def advice(attempts: Sequence[AttemptForecast]) -> Note | None:
 
 def _single_call(loop: Loop) -> SingleCall:
     task, opening, rated = loop.task, loop.table.parts[0].attempts[0], loop.table.sources.pass_rates != "unknown"
-    generation, passes = opening.stages["generation"], opening.passes if rated else 0.0
-    right = np.where(passes > 0, passes * opening.right_if_passed, 0)[()]
-    right += np.where(passes < 1, (1 - passes) * opening.right_if_failed, 0)[()]
-    usd, passed, correct = (total(cells, opening.rows) / opening.rows for cells in (generation.usd, passes, right))
+    generation, opening = opening.stages["generation"], opening if rated else opening.passing(0.0)
+    usd, passed, correct = map(mean, (generation.usd, opening.passes, opening.right()))
     unblocked = 1 - task.wait_rate if loop.evidence.logged is None else 1.0
     p95 = np.quantile(spread(generation.ms, 1), 0.95) if is_agent(task) else loop.table.bounds[0]["generation"].ms
     return SingleCall(
@@ -192,10 +199,19 @@ def _single_call(loop: Loop) -> SingleCall:
 
 def _notes(loop: Loop) -> tuple[Note, ...]:
     notes, outcome = [*loop.notes, *clock_notes(loop)], loop.outcome
-    if not outcome.predictable and not outcome.cut_off_unknown:
-        notes.append(Note(Kind.FORECAST_NEEDS_RATES if loop.task.max_attempts else Kind.FORECAST_NEEDS_CAP))
+    unrated = [Note(Kind.ANY_RATES)] * (loop.table.sources.pass_rates == "unknown" and not outcome.predictable)
+    if math.isnan(loop.billing.on("expected")) and (needs := [*lacks_for_bill(loop), *unrated]):
+        notes.append(Note(Kind.UNKNOWN_FIGURE, figure="bill", columns=needs))
+    times = (
+        dict.fromkeys([*lacks_for_wait(loop, "p50"), *lacks_for_wait(loop, "p95"), *unrated])
+        if math.isnan(outcome.wait_p95_ms)
+        else ()
+    )
+    if times:
+        notes.append(Note(Kind.UNKNOWN_FIGURE, figure="wait", columns=list(times)))
     if guessed := [name for name, source in loop.table.sources._asdict().items() if source == "assumed"]:
-        notes.append(Note(Kind.GUESSED, inputs=guessed))
+        factor = loop.task.guess_factor
+        notes.append(Note(Kind.GUESSED if factor > 1 else Kind.GUESSES_AS_EXACT, inputs=guessed, factor=factor))
     if outcome.contradiction:
         notes.append(Note(Kind.CORRECTNESS_UNKNOWN, why=outcome.contradiction))
     return tuple(notes)
@@ -221,6 +237,8 @@ def forecast(loop: Loop) -> Forecast:
         else Latency(),
         exits=exits,
         monthly_cost_usd=Bill.of(expected, draws),
+        passed_per_month=billing.results(correct=False),
+        correct_per_month=billing.results(correct=True),
         ranges={
             "pass_rate": loop.uncertainty.pass_rate(billing.runs),
             "cost_per_run_usd": loop.uncertainty.cost_per_run(billing.runs),

@@ -10,11 +10,11 @@ from functools import cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from loopcalc.model.agent import is_agent
-from loopcalc.model.runs import STAGES
+from loopcalc.model.runs import STAGES, known, mean
 from loopcalc.model.task import Basis, Task
 from loopcalc.notes import Kind, Note
 from loopcalc.planning.judge import judge
-from loopcalc.planning.uncertainty import Uncertainty, doubted
+from loopcalc.planning.uncertainty import doubted
 from loopcalc.results import Result, tidy, via
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ Status = Literal["pass", "fail", "unknown"]
 
 TABLE_ERROR = 0.002
 """The table's p95 has to beat the formula by more than its own error to replace it."""
+NO_INTERVAL = dict.fromkeys(("labels", "low", "high", "unsure"))
 INSTEAD = {
     "deterministic": Kind.INSTEAD_CODE,
     "evaluability": Kind.INSTEAD_PEOPLE,
@@ -78,27 +79,27 @@ def deterministic(task: Task) -> Gate:
 
 
 def evaluability(loop: Loop) -> Gate:
+    """From the labels, else from the log's answers that were checked against the truth, else from the sheet."""
     evidence, least = loop.evidence, loop.task.min_agreement
-    labelled = judge(evidence.labels) if evidence.labels else None
-    # If the log shows rejections that the labels lack, only passed answers were labelled.
-    one_sided = labelled and labelled.passed_only and evidence.logged and (evidence.logged.passed == 0).any()
-    if labelled and (labelled.agreement is None or one_sided):
-        labelled = None
-    if (value := labelled.agreement if labelled else loop.task.evaluator_agreement) is None:
-        return Gate("evaluability", "unknown", Note(Kind.NEEDS_AGREEMENT), limit=least)
-    headroom, error = round(value - least, 12), evidence.judge_error(loop.task)
-    chance = labelled.better_than_chance is False if labelled else error.false_pass + error.false_fail >= 1
-    flip = Note(Kind.IF_MORE_AGREEMENT, more=-headroom) if headroom < 0 else None
-    flip, undecided = Note(Kind.IF_BETTER_THAN_CHANCE) if chance else flip, None
-    low, high = labelled.intervals["agreement"].ends if labelled else (value, value)
-    if labelled and not (chance or high < least or (labelled.better_than_chance and low >= least)):
-        more = labelled.labels_to_settle(least)
-        flip, undecided = None, Note(Kind.MORE_LABELS, labels=more) if more else Note(Kind.MORE_VARIED_LABELS)
-    interval = {"labels": labelled and labelled.labels, "low": low, "high": high, "unsure": bool(undecided)}
-    detail = Note(Kind.AGREEMENT, value=value, limit=least, chance=chance, **interval)
-    status: Status = "unknown" if undecided else "fail" if flip else "pass"
-    basis = "measured" if labelled else "assumed"
-    return Gate("evaluability", status, detail, value, least, headroom, basis, flip, undecided)
+    for labelled in map(judge, filter(None, (evidence.labels, loop.table.checked))):
+        # If the log shows rejections that the labels lack, only passed answers were labelled.
+        one_sided = labelled.passed_only and evidence.logged and mean(loop.table.parts[0].attempts[0].passes) < 1
+        if (value := labelled.agreement) is not None and not one_sided:
+            status, detail, undecided = labelled.status(least), labelled.detail(least), labelled.unsettled(least)
+            basis, chance = "measured", labelled.better_than_chance is False
+            break
+    else:
+        if (value := loop.task.evaluator_agreement) is None:
+            return Gate("evaluability", "unknown", Note(Kind.NEEDS_AGREEMENT), limit=least)
+        error = evidence.judge_error(loop.task)
+        basis, chance, undecided = "assumed", error.false_pass + error.false_fail >= 1, None
+        status = "fail" if chance or round(value - least, 12) < 0 else "pass"
+        detail = Note(Kind.AGREEMENT, value=value, limit=least, chance=chance, **NO_INTERVAL)
+    flip = Note(Kind.IF_BETTER_THAN_CHANCE) if chance else Note(Kind.IF_MORE_AGREEMENT, more=least - value)
+    headroom = round(value - least, 12)
+    return Gate(
+        "evaluability", status, detail, value, least, headroom, basis, flip if status == "fail" else None, undecided
+    )
 
 
 def clock_counts(loop: Loop) -> bool:
@@ -144,6 +145,7 @@ def _blank(task: Task, *columns: str) -> list[str]:
 
 
 def _against_limit(name: str, kind: Kind, value: float, limit: float, basis: Basis, ceiling: float) -> Gate:
+    value = min(value, limit) if value == tidy(limit) else value
     times = value / limit if value >= 1.1 * limit > 0 else None
     detail = Note(kind, value=value, limit=limit, basis=basis, ceiling=ceiling, times=times)
     return Gate(name, "pass" if value <= limit else "fail", detail, value, limit, tidy(limit - value), basis)
@@ -166,12 +168,35 @@ def latency(loop: Loop) -> Gate:
     if limit is not None and not math.isnan(value):
         kind = Kind.CEILING_WAIT if basis == "ceiling" else Kind.P95_WAIT
         return _in_doubt(_against_limit("latency", kind, value, limit, basis, ceiling_ms(loop)), loop, lambda: value)
-    needs = _blank(task, "tolerated_latency_ms", "max_attempts")
-    for name in (name for name, stage in loop.table.bounds[0].items() if math.isnan(stage.ms)):
-        by_turn = name == "generation" and is_agent(task)
-        needs += _blank(task, "max_turns", "turn_p95_ms") if by_turn else [f"{name}_p95_ms"]
-    needs += ["wait_p95_ms"] if math.isnan(loop.table.waiting_p95_ms) else []
-    return Gate("latency", "unknown", Note(Kind.NEEDS, columns=needs or ["tool_p95_ms"]), value, limit, basis=basis)
+    needs = _blank(task, "tolerated_latency_ms") + lacks_for_wait(loop, "p95")
+    return Gate("latency", "unknown", Note(Kind.NEEDS, columns=needs), value, limit, basis=basis)
+
+
+def lacks_for_wait(loop: Loop, quantile: str) -> list[str]:
+    """The blank cells that keep the ceiling unknown, with ``p95``, or the distribution, with ``p50``."""
+    task, needs = loop.task, _blank(loop.task, "max_attempts")
+    stages = loop.table.bounds[0] if quantile == "p95" else loop.table.longest.attempts[0].stages
+    for name in (name for name in STAGES if not known(stages[name].ms)):
+        if name == "generation" and is_agent(task) and task.generation_p95_ms is None:
+            turns = ("max_turns", *(("turns_p50", "turns_p95") if quantile == "p50" else ()))
+            needs += _blank(task, *turns, f"turn_{quantile}_ms") or [f"tool_{quantile}_ms"]
+        else:
+            needs += _blank(task, f"{name}_{quantile}_ms")
+    waits = task.wait_rate and task.waiting_state and loop.evidence.logged is None
+    return needs + _blank(task, *[f"wait_{quantile}_ms"] * bool(waits))
+
+
+def lacks_for_bill(loop: Loop) -> list[str]:
+    """The blank cells and the models without a price that keep the ceiling unknown."""
+    task, needs = loop.task, _blank(loop.task, "monthly_volume", "max_attempts")
+    unpriced = [note.values["model"] for note in loop.notes if note.kind is Kind.NO_PRICE]
+    unpriced += [model for note in loop.notes if note.kind is Kind.UNPRICED_CALLS for model in note.values["models"]]
+    if unpriced and (loop.table.unpriced or math.isnan(loop.outcome.ceiling_usd)):
+        return [*needs, Note(Kind.PRICE_FOR, models=unpriced)]
+    unknown = [name for name in STAGES if any(math.isnan(bound[name].usd) for bound in loop.table.bounds)]
+    needs += _blank(task, "max_turns") if is_agent(task) and "generation" in unknown else []
+    needs += [Note(Kind.STAGE_COST, stage=name) for name in unknown]
+    return needs or [Note(Kind.EVERY_COST)] * (loop.table.unpriced or math.isnan(loop.table.overhead.usd))
 
 
 def cost(loop: Loop) -> Gate:
@@ -179,16 +204,10 @@ def cost(loop: Loop) -> Gate:
     if limit is not None and not math.isnan(value) and (value > limit or not loop.table.unpriced):
         kind = Kind.CEILING_BILL if basis == "ceiling" else Kind.BILL
         gate = _against_limit("cost", kind, value, limit, basis, loop.billing.on("ceiling"))
-        return _in_doubt(gate, loop, replace(loop.billing, uncertainty=Uncertainty(loop.outcome)).on)
-    needs = _blank(loop.task, "monthly_budget_usd", "monthly_volume", "max_attempts")
-    unknown = (name for name in STAGES if any(math.isnan(bound[name].usd) for bound in loop.table.bounds))
-    needs += [Note(Kind.STAGE_COST, stage=name) for name in unknown]
-    detail = (
-        Note(Kind.NEEDS_PRICES)
-        if loop.table.unpriced or math.isnan(loop.table.overhead.usd)
-        else Note(Kind.NEEDS, columns=needs)
-    )
-    return Gate("cost", "unknown", detail, value, limit, basis=basis)
+        firm = replace(loop.billing, uncertainty=replace(loop.uncertainty, doubts=()))
+        return gate if loop.task.hand_over_at_budget else _in_doubt(gate, loop, firm.on)
+    needs = _blank(loop.task, "monthly_budget_usd") + lacks_for_bill(loop)
+    return Gate("cost", "unknown", Note(Kind.NEEDS, columns=needs), value, limit, basis=basis)
 
 
 def items_that_fit(loop: Loop) -> int:
@@ -208,11 +227,20 @@ def cap_that_fits(loop: Loop, names: Iterable[str]) -> int:
 def clock_that_fits(loop: Loop) -> float | None:
     """The longest clock that bounds the wait at the tolerated one, if it leaves time for an attempt."""
     clock = (loop.task.tolerated_latency_ms or 0) - _overshoot_ms(loop)
-    return tidy(clock) if clock >= loop.table.bounds[0].ms and clock > 0 else None
+    return float(math.floor(tidy(clock))) if clock >= 1 and math.floor(tidy(clock)) >= loop.table.bounds[0].ms else None
 
 
-def last_passing(margin_at: Callable[[float], float], start: float, end: float, whole: bool = False) -> float | None:
-    """The last value, to four figures, with a margin of 0 or more, if the two ends differ in that."""
+def last_passing(
+    margin_at: Callable[[float], float],
+    start: float,
+    end: float,
+    whole: bool = False,
+    holds: Callable[[float], bool] = lambda _: True,
+) -> float | None:
+    """The last value, to four figures, with a margin of 0 or more, if the two ends differ in that.
+
+    Where the margin comes from a small table, ``holds`` checks the value on the full one.
+    """
     from scipy.optimize import brentq
 
     def rounded(value: float) -> float:
@@ -226,5 +254,7 @@ def last_passing(margin_at: Callable[[float], float], start: float, end: float, 
     root = brentq(lambda value: at(rounded(value)) + 1e-12, start, end, xtol=tolerance, rtol=1e-5, maxiter=500)
     unit = 1 if whole else 10.0 ** (math.floor(math.log10(max(root, 1e-12))) - 3)
     toward = 1 if passing > root else -1
-    nearby = (rounded((round(root / unit) + toward * step) * unit) for step in range(-1, 3))
-    return next((value for value in nearby if min(start, end) <= value <= max(start, end) and at(value) >= 0), passing)
+    steps = (-1, 0, 1, *(2**power for power in range(1, 11)))
+    nearby = (rounded((round(root / unit) + toward * step) * unit) for step in steps)
+    inside = (value for value in nearby if min(start, end) <= value <= max(start, end))
+    return next((value for value in inside if at(value) >= 0 and holds(value)), passing)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from loopcalc.model.latency import Z95
 from loopcalc.model.runs import Floats
 from loopcalc.notes import Kind, Note
 from loopcalc.planning.sampling import DRAWS, middle, wilson
-from loopcalc.results import Range, Result
+from loopcalc.results import Range, Result, via
 
 MIN_TO_CONDEMN = 10
 WEAK_KAPPA = 0.3
+ANSWERS = {"pass": Kind.JUDGE_PASSES, "fail": Kind.JUDGE_FAILS, "unknown": Kind.JUDGE_UNKNOWN}
 
 
 class Judgement(Result):
@@ -34,6 +36,33 @@ class Judgement(Result):
     """None where the labels cannot tell."""
     passed_only: bool
     notes: tuple[Note, ...]
+    min_agreement: float = 0.8
+    verdict: str = via(lambda self: self.status(self.min_agreement))
+    """That of the evaluability gate: ``pass``, ``fail`` or ``unknown``."""
+    answer: Note = via(
+        lambda self: Note(
+            ANSWERS[self.verdict], why=self.detail(self.min_agreement), more=self.unsettled(self.min_agreement)
+        )
+    )
+
+    def status(self, minimum: float) -> Literal["pass", "fail", "unknown"]:
+        low, high = self.intervals["agreement"].ends
+        if self.better_than_chance is False or high < minimum:
+            return "fail"
+        return "pass" if self.better_than_chance and low >= minimum else "unknown"
+
+    def detail(self, minimum: float) -> Note:
+        low, high = self.intervals["agreement"].ends
+        flags = {"chance": self.better_than_chance is False, "unsure": self.status(minimum) == "unknown"}
+        return Note(
+            Kind.AGREEMENT, value=self.agreement, limit=minimum, labels=self.labels, low=low, high=high, **flags
+        )
+
+    def unsettled(self, minimum: float) -> Note | None:
+        if self.status(minimum) != "unknown":
+            return None
+        more = self.labels_to_settle(minimum)
+        return Note(Kind.MORE_LABELS, labels=more) if more else Note(Kind.MORE_VARIED_LABELS)
 
     def labels_to_settle(self, minimum: float) -> int | None:
         """How many more labels like these would take both intervals clear of their limits."""
@@ -46,7 +75,9 @@ class Judgement(Result):
 
 def _pair_cells(votes: Floats) -> tuple[Floats, Floats]:
     """How often each pattern of votes occurs, and which 2 x 2 cell it fills for each pair of raters."""
-    patterns, counts = np.unique(np.nan_to_num(votes, nan=9), axis=0, return_counts=True)
+    keys = np.nan_to_num(votes, nan=2) @ 3.0 ** np.arange(votes.shape[1])[::-1]
+    _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+    patterns = np.nan_to_num(votes[first], nan=9)
     codes = np.array([2 * one + other for one, other in itertools.combinations(patterns.T, 2)])
     return counts.astype(float), (codes.T[:, :, None] == np.arange(4)).astype(float)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-GAP = 0.001
+GAP = 1e-5
 """The answer is proven to be within this share of the best."""
 
 

@@ -16,7 +16,8 @@ from loopcalc.planning.billing import Billing
 from loopcalc.planning.uncertainty import Uncertainty
 
 LIMITS = {"evaluator_agreement", "min_agreement", "tolerated_latency_ms", "monthly_budget_usd"}
-OUTSIDE_THE_RUN = {*LIMITS, "monthly_volume", "monthly_volume_p05", "monthly_volume_p95", "bypass_cost_usd"}
+VOLUMES = ("monthly_volume", "monthly_volume_p05", "monthly_volume_p95")
+OUTSIDE_THE_RUN = {*LIMITS, *VOLUMES, "bypass_cost_usd", "hand_over_at_budget"}
 
 
 def _outcome(table: RunTable, task: Task) -> Outcome:
@@ -48,7 +49,8 @@ class Loop:
     def what_if(self, rows: int | None = None, /, **changes: Any) -> "Loop":
         """The loop with these columns changed. Only what depends on them is worked out again."""
         task = self.task.what_if(**changes)
-        if changes.keys() <= OUTSIDE_THE_RUN:
+        unscreened = () if task.admitted_pass_rates else ("admit_share",)
+        if changes.keys() <= {*OUTSIDE_THE_RUN, *unscreened}:
             return replace(self, task=task)
         if changes.keys() == {"time_budget_ms"}:
             return replace(self, task=task, outcome=_outcome(self.table, task))
@@ -64,7 +66,7 @@ class Loop:
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
-        return Uncertainty(self.outcome, self.evidence.doubts)
+        return Uncertainty(self.outcome, self.task.guess_factor, self.evidence.doubts)
 
     @cached_property
     def billing(self) -> Billing:

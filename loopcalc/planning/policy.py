@@ -1,4 +1,4 @@
-"""The policies that a task could run under, and the best of them."""
+"""The policies that a task could run under, with only those changes that beat their noise."""
 
 import itertools
 import math
@@ -10,21 +10,22 @@ from typing import Any
 import numpy as np
 
 from loopcalc.model.evidence import Evidence
-from loopcalc.model.runs import SMALL_ROWS, or_nan
-from loopcalc.model.task import Task
+from loopcalc.model.runs import SMALL_ROWS, Floats, or_nan
+from loopcalc.model.task import Basis, Task
 from loopcalc.planning import gates
 from loopcalc.planning.loop import Loop
+from loopcalc.planning.ways_out import can_batch
 from loopcalc.results import Result, tidy, unlisted
 
 POLICIES = 200
 MIN_CLOCKS = 12
 THRESHOLDS = 6
-WITHIN = 0.01
-"""A policy within this share of the best reachable quality is good enough."""
-SAME_COST = 0.005
 SHARE_STEPS = 10**6
+MIN_WORTH_USD = 1e-9
 TRUTH_NEEDED = 0.9
 """Thresholds are searched only where at least this share of the attempts was checked against the truth."""
+BEYOND_NOISE = 2.33
+"""Standard errors. A gain that comes from five runs or fewer never gets there."""
 
 Settings = dict[str, Any]
 
@@ -34,77 +35,140 @@ class Policy(Result):
     cost_per_run_usd: float
     quality: float
     """The share of runs with a correct result, or a passed one where the judge's error is unknown."""
+    pass_rate: float | None
     wrong_rate: float | None
     latency_p95_ms: float | None
     net_value_usd: float | None
     """Of one run."""
     bill_usd: float | None
-    """On the gate's basis."""
+    """What the budget has to pay for."""
     fits_latency: bool
     fits_budget: bool
+    adds_wrong: bool
+    """Whether it delivers more wrong answers than today, and they have no price."""
     extrapolated: bool
+    changes: int = unlisted()
+    """How many of its settings differ from today's."""
     exact: bool = unlisted()
     """False while the figures come from the search's small table."""
 
     @property
+    def allowed(self) -> bool:
+        return self.fits_latency and not self.adds_wrong
+
+    @property
     def fits(self) -> bool:
-        return self.fits_latency and self.fits_budget
+        return self.allowed and self.fits_budget
 
 
 # A table takes megabytes, so a search over many tasks keeps only the last few.
-_today = lru_cache(maxsize=2)(Loop.of)
+_loop = lru_cache(maxsize=4)(Loop.of)
 
 
 @dataclass(frozen=True, eq=False)
 class Search:
     """Policies are screened on a small table; ``check`` works the chosen ones out on the full one."""
 
-    task: Task
+    sheet: Task
     """With its blank exits filled in, so that a risk profile sets none again."""
+    task: Task
+    """The same with as many items as may be admitted, and no spending cap."""
     evidence: Evidence
     top_cap: int
 
+    @classmethod
+    def of(cls, task: Task, evidence: Evidence, max_attempts: int | None, shared: bool) -> "Search":
+        """Under a shared budget a task has none of its own, and may admit everything."""
+        sheet = evidence.with_exits(task)[0]
+        highest = task.replace(max_attempts=max_attempts).cap if max_attempts else task.search_max_attempts
+        sheet = sheet if sheet.max_attempts else sheet.replace(max_attempts=highest)
+        most = sheet.admit_share if sheet.search_admit_share is None else sheet.search_admit_share
+        # Rates measured on the likely failures say nothing about admitting more than those.
+        most = 1.0 if shared and not sheet.admitted_pass_rates else most
+        budget = None if shared else sheet.monthly_budget_usd
+        searched = sheet.replace(monthly_budget_usd=budget, hand_over_at_budget=None, admit_share=most)
+        return cls(sheet, searched, evidence, highest if max_attempts and highest else max(highest or 1, sheet.cap))
+
     @property
     def today(self) -> Loop:
-        return _today(self.task, self.evidence)
+        return _loop(self.task, self.evidence)
 
     @cached_property
     def counted(self) -> str:
         """Which results count: the correct ones, or the passed ones where the judge's error is unknown."""
         return "passed" if math.isnan(self.today.outcome.correct_rate) else "correct"
 
+    @cached_property
+    def idle_usd(self) -> float:
+        return self.today.billing.idle_usd
+
+    @cached_property
+    def basis(self) -> Basis:
+        """Of the bill that is funded: the expected one, behind a spending cap, unless the user rules that out."""
+        ruled_out = (self.sheet.basis or self.sheet.must_serve) and not self.sheet.hand_over_at_budget
+        return self.today.billing.basis if ruled_out else "expected"
+
+    @property
+    def valued(self) -> bool:
+        return None not in (self.task.worth_usd, self.task.person_cost_usd, self.task.wrong_cost_usd)
+
+    @cached_property
+    def worth_usd(self) -> float:
+        """Of one result. Where the sheet gives none, it is what a result costs under today's exits."""
+        if self.task.worth_usd is not None:
+            return self.task.worth_usd
+        outcome = self.loop({"max_attempts": self.task.search_max_attempts or self.task.cap}).outcome
+        results = outcome.correct_rate if self.counted == "correct" else outcome.pass_rate
+        return max(outcome.cost_usd / results, MIN_WORTH_USD) if results > 0 else MIN_WORTH_USD
+
+    @cached_property
+    def exits(self) -> Settings:
+        """Today's."""
+        return {name: getattr(self.task, name) for name in ("min_gain", "min_score", "max_attempts", "time_budget_ms")}
+
+    def most_wrong(self, today: Loop) -> float:
+        """The share of runs that may deliver a wrong answer."""
+        unlimited = self.valued or self.counted == "passed"
+        return math.inf if unlimited else max(today.outcome.wrong_rate, self.task.search_wrong_rate or 0)
+
     def loop(self, settings: Settings) -> Loop:
-        return Loop.of(self.task.what_if(**settings), self.evidence)
+        return _loop(self.task.what_if(**settings), self.evidence)
 
     def share_within(self, policy: Policy, money: float) -> tuple[float, float]:
         """The largest share of the items that this money admits under the policy, and its bill."""
         billing = self.loop(policy.settings).billing
-        share = max(billing.most_admitted(tidy(money), SHARE_STEPS), 0) / SHARE_STEPS
-        return share, billing.on(admitted=share)
+        share = max(billing.most_admitted(tidy(money), SHARE_STEPS, self.basis), 0) / SHARE_STEPS
+        return share, billing.on(self.basis, share)
 
-    def policy(self, loop: Loop, settings: Settings, exact: bool, bill: float | None = None) -> Policy | None:
-        """None if its cost or its quality is unknown."""
+    def policy(
+        self, loop: Loop, settings: Settings, rough: Loop | None = None, bill: float | None = None
+    ) -> Policy | None:
+        """None if its cost or its quality is unknown. While screening, ``rough`` is today's loop on the small table."""
         task, outcome, correct = loop.task, loop.outcome, self.counted == "correct"
         quality, wrong = (outcome.correct_rate, outcome.wrong_rate) if correct else (outcome.pass_rate, 0.0)
         if math.isnan(quality + outcome.cost_usd):
             return None
-        bill = loop.billing.on() if bill is None else bill
+        bill = loop.billing.on(self.basis) if bill is None else bill
         lost = (1 - quality - wrong) * or_nan(task.person_cost_usd) + wrong * or_nan(task.wrong_cost_usd)
         return Policy(
             settings=settings,
             cost_per_run_usd=outcome.cost_usd,
             quality=quality,
+            pass_rate=outcome.pass_rate,
             wrong_rate=wrong if correct else None,
             latency_p95_ms=outcome.wait_p95_ms,
             net_value_usd=quality * or_nan(task.worth_usd) - lost - outcome.cost_usd,
             bill_usd=bill,
             fits_latency=not gates.wait_on_basis(loop)[0] > or_nan(task.tolerated_latency_ms),
             fits_budget=not bill > or_nan(task.monthly_budget_usd),
+            adds_wrong=wrong > self.most_wrong(rough or self.today) + 1e-9,
             extrapolated=outcome.extrapolated,
-            exact=exact,
+            changes=sum(value != getattr(self.task, name) for name, value in settings.items()),
+            exact=rough is None,
         )
 
-    def _thresholds(self) -> list[Settings]:
+    def _variants(self) -> list[Settings]:
+        """What may change besides the cap and the clock, today's first."""
         logged, task = self.evidence.logged, self.task
         gains, scores = [task.min_gain], [task.min_score]
         if logged is not None and np.isfinite(logged.score).any():
@@ -113,46 +177,77 @@ class Search:
             if np.isfinite(logged.correct[np.isfinite(logged.score)]).mean() >= TRUTH_NEEDED:
                 scores += _spaced(logged.score, 1.0)
         pairs = itertools.product(dict.fromkeys(gains), dict.fromkeys(scores))
-        return [{"min_gain": gain, "min_score": score} for gain, score in pairs]
+        variants: list[Settings] = [{"min_gain": gain, "min_score": score} for gain, score in pairs]
+        if (task.tolerated_latency_ms or 0) > task.batch_wait_p50_ms and can_batch(self.today):
+            variants.append(variants[0] | {"batch": True})
+        if task.on_unpassed == "deliver_last" and self.counted == "correct" and task.evaluate == "inline":
+            # Stopping sooner delivers more unpassed answers, unless those are held back.
+            variants.append(variants[0] | {"on_unpassed": "discard"})
+        # A plan that dropped the evaluator may take it back.
+        if task.evaluate == "never" and task.search_max_attempts:
+            variants.append(variants[0] | {"evaluate": "inline"})
+        return variants
 
     def _clocks(self, top: Loop, count: int) -> list[float | None]:
-        if top.table.sources.times == "unknown":
+        """Today's first. On guessed times a clock is set only to meet the tolerated wait, and as late as can be."""
+        task, times = top.task, top.table.sources.times
+        if times == "unknown":
             return [self.task.time_budget_ms]
-        opening = top.table.bounds[0].ms
-        least = opening if top.task.time_budget_mode == "interrupt" else opening / 3
-        most = top.outcome.wait_ms(0.999)
-        grid = [float(f"{clock:.3g}") for clock in np.geomspace(least, most, count)] if 0 < least < most else []
-        given = [self.task.time_budget_ms, gates.clock_that_fits(top), top.task.tolerated_latency_ms]
-        return [None, *sorted({clock for clock in (*grid, *given) if clock})]
+        clocks = [self.task.time_budget_ms, None]
+        too_slow = gates.latency(top).status == "fail"
+        clocks += [gates.clock_that_fits(top), task.tolerated_latency_ms] if too_slow else []
+        uncertain = too_slow and task.time_budget_mode != "interrupt" and top.billing.basis != "ceiling"
+        if times == "measured" or task.guess_factor == 1 or uncertain:
+            opening, most = top.table.bounds[0].ms, top.outcome.wait_ms(0.999)
+            least = opening if task.time_budget_mode == "interrupt" else opening / 3
+            clocks += [float(f"{clock:.3g}") for clock in np.geomspace(least, most, count)] if 0 < least < most else []
+        return list(dict.fromkeys(clock or None for clock in clocks))
 
     def _screened(self) -> Iterator[Policy | None]:
-        task, sample, thresholds = self.task, self.evidence.thinned(SMALL_ROWS), self._thresholds()
-        for threshold in thresholds:
-            top = Loop.of(task.what_if(**threshold, max_attempts=self.top_cap, time_budget_ms=None), sample, SMALL_ROWS)
-            count = max(POLICIES // self.top_cap // len(thresholds), MIN_CLOCKS // min(len(thresholds), 2))
+        task, sample, variants = self.task, self.evidence.thinned(SMALL_ROWS), self._variants()
+        today, gate = Loop.of(task, sample, SMALL_ROWS), gates.evaluability(self.today).status
+        plain: dict[int, tuple[Policy, Floats]] = {}
+        for variant in variants:
+            top = Loop.of(task.what_if(**variant, max_attempts=self.top_cap, time_budget_ms=None), sample, SMALL_ROWS)
+            if variant["min_score"] != task.min_score and gates.evaluability(top).status not in (gate, "pass"):
+                continue
+            count = max(POLICIES // self.top_cap // len(variants), MIN_CLOCKS // min(len(variants), 2))
             margins: dict[int, float] = {}
             for clock in self._clocks(top, count):
                 clocked = top.what_if(time_budget_ms=clock)
                 for cap in range(1, top.task.cap + 1):
                     loop, bill = clocked.capped(cap), None
-                    if loop.billing.basis == "p95" and (expected := loop.billing.on("expected")):
+                    if self.basis == "p95" and (expected := loop.billing.on("expected")):
                         # Resampling is slow, so a cap's first policy lends its margin to the other clocks.
                         margins[cap] = margins.get(cap) or loop.billing.on("p95") / expected
                         bill = expected * margins[cap]
-                    yield self.policy(loop, {**threshold, "max_attempts": cap, "time_budget_ms": clock}, False, bill)
-                    if not any(steps[-1].shares["continued"] for steps in loop.outcome.parts):
+                    policy = self.policy(loop, {**variant, "max_attempts": cap, "time_budget_ms": clock}, today, bill)
+                    if policy and loop.table.sample:
+                        figures = self._by_input(loop)
+                        base, its_figures = plain.setdefault(cap, (policy, figures))
+                        policy = policy if base is policy or not base.allowed or _gains(figures - its_figures) else None
+                    yield policy
+                    if cap >= task.cap and not any(steps[-1].shares["continued"] for steps in loop.outcome.parts):
                         break
         # Dropping the evaluator delivers wrong answers, so the sheet has to accept those or put a price on them.
-        valued = None not in (task.worth_usd, task.person_cost_usd, task.wrong_cost_usd)
-        accepted = valued or task.on_unpassed == "deliver_last"
+        accepted = self.valued or task.on_unpassed == "deliver_last"
         if accepted and self.counted == "correct" and task.evaluate == "inline" and self.today.outcome.judged:
             unchecked = {"max_attempts": 1, "time_budget_ms": None, "evaluate": "never"}
-            yield self.policy(Loop.of(task.what_if(**unchecked), sample, SMALL_ROWS), unchecked, exact=False)
+            yield self.policy(Loop.of(task.what_if(**unchecked), sample, SMALL_ROWS), unchecked, today)
+
+    def _by_input(self, loop: Loop) -> Floats:
+        """For each logged input: what its runs save, yield and spare in wrong answers, so that more is better."""
+        outcome, inputs = loop.outcome, loop.table.sample.inputs if loop.table.sample else np.zeros(1, np.int64)
+        passed = right = outcome.per_row(lambda step, _: step.passed)
+        if self.counted == "correct":
+            right = outcome.per_row(lambda step, _: step.passed * step.attempt.right_if_passed)
+        figures = -outcome.per_row(lambda step, _: step.started * step.cost_usd), right, (right - passed) * self.valued
+        return np.array([np.bincount(inputs, each.reshape(len(inputs), -1).mean(axis=1)) for each in figures])
 
     @cached_property
     def policies(self) -> list[Policy]:
         """Empty if the task's pass rates or costs are unknown."""
-        return list(filter(None, self._screened())) if self.policy(self.today, {}, True, bill=0.0) else []
+        return list(filter(None, self._screened())) if self.policy(self.today, {}, bill=0.0) else []
 
     def settle(self, choose: Callable[[list[Policy]], Sequence[Policy]]) -> Sequence[Policy]:
         """Choose, check the chosen on the full table, and choose again until they all hold."""
@@ -164,13 +259,16 @@ class Search:
 
     def check(self, chosen: Sequence[Policy]) -> None:
         rough = {id(policy) for policy in chosen if not policy.exact}
-        self.policies[:] = filter(
-            None,
-            [
-                self.policy(self.loop(each.settings), each.settings, True) if id(each) in rough else each
-                for each in self.policies
-            ],
+        checked = (
+            self.policy(self.loop(each.settings), each.settings) if id(each) in rough else each
+            for each in self.policies
         )
+        self.policies[:] = filter(None, list(checked))
+
+
+def _gains(differences: Floats) -> bool:
+    """Whether any of these figures, each given input by input, is better beyond its noise."""
+    return bool((differences.sum(axis=1) > BEYOND_NOISE * np.sqrt((differences**2).sum(axis=1)) + 1e-12).any())
 
 
 def _spaced(values: Any, top: float) -> list[float]:
@@ -181,33 +279,8 @@ def _spaced(values: Any, top: float) -> list[float]:
 
 
 def plainness(policy: Policy) -> tuple[float, ...]:
-    """Of two policies with the same figures, the one with fewer exits to set and fewer attempts."""
-    settings = policy.settings
-    clock = settings["time_budget_ms"]
-    return clock is not None, settings.get("min_gain") is not None, settings["max_attempts"], -(clock or 0)
-
-
-def good_enough(policies: Sequence[Policy]) -> tuple[Policy, ...]:
-    """The cheapest policy within a point of the best quality, and that best one; empty if there are none.
-
-    A saving of under half a percent is not worth a further exit or a lost result.
-    """
-    if not policies:
-        return ()
-    best = min(policies, key=lambda policy: (-round(policy.quality, 9), plainness(policy)))
-    near = [policy for policy in policies if policy.quality >= best.quality - WITHIN - 1e-12]
-    least = min(policy.cost_per_run_usd for policy in near) * (1 + SAME_COST)
-    cheap = [policy for policy in near if policy.cost_per_run_usd <= least]
-    return min(cheap, key=lambda policy: (plainness(policy)[:2], -round(policy.quality, 9), plainness(policy))), best
-
-
-def most_valuable(policies: Sequence[Policy]) -> tuple[Policy, ...]:
-    """The policy with the highest net value, or a plainer one within a thousandth of it."""
-    if not policies:
-        return ()
-    most = max(policy.net_value_usd or 0 for policy in policies)
-    near = [policy for policy in policies if (policy.net_value_usd or 0) >= most - abs(most) / 1000]
-    return (min(near, key=lambda policy: (plainness(policy)[:2], -(policy.net_value_usd or 0), plainness(policy))),)
+    """Of two policies with the same figures, the one with fewer changes, fewer attempts and a later clock."""
+    return policy.changes, policy.settings["max_attempts"], -(policy.settings["time_budget_ms"] or math.inf)
 
 
 def frontier(policies: Sequence[Policy], cost: Callable[[Policy], float]) -> list[Policy]:

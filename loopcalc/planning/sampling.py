@@ -3,11 +3,10 @@
 import math
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from statistics import NormalDist
 
 import numpy as np
 
-from loopcalc.model.latency import Z95
+from loopcalc.model.latency import Z95, even_scores
 from loopcalc.model.runs import Floats, Sample
 
 DRAWS = 2000
@@ -20,8 +19,7 @@ UNDATED = np.iinfo(np.int64).min
 @cache
 def scores(purpose: int) -> Floats:
     """Evenly spaced normal scores in a fixed order; different purposes are independent."""
-    ordered = [NormalDist().inv_cdf((draw + 0.5) / DRAWS) for draw in range(DRAWS)]
-    return np.random.default_rng(purpose).permutation(ordered)
+    return np.random.default_rng(purpose).permutation(even_scores(DRAWS))
 
 
 @lru_cache(maxsize=32)

@@ -5,12 +5,14 @@ from functools import cache
 from typing import Any
 
 from loopcalc.model.evidence import Evidence
+from loopcalc.model.latency import Z95
 from loopcalc.model.runs import SMALL_ROWS, STAGES, optional
 from loopcalc.model.task import COLUMNS, LIMITS, Task
 from loopcalc.notes import Kind, Note
-from loopcalc.planning.gates import Gates, last_passing, margin
+from loopcalc.planning.gates import Gates, last_passing, margin, wait_on_basis
 from loopcalc.planning.loop import Loop
-from loopcalc.planning.verdict import verdict
+from loopcalc.planning.uncertainty import GUESS_RUNS
+from loopcalc.planning.verdict import Verdict, verdict
 from loopcalc.results import Result
 
 SWING = 0.25
@@ -23,10 +25,10 @@ GUESSED_COLUMNS = (
     *("generation_p95_ms", "evaluation_p95_ms", "generation_cost_usd", "evaluation_cost_usd"),
     *(f"{stage}_{side}_tokens" for stage in STAGES for side in ("input", "output")),
     *("context_growth_tokens", "turn_p95_ms", "tool_p95_ms", "turn_growth_tokens", "wait_p95_ms"),
-    *("cached_share", "turns_p95", "max_turns", "wait_rate", "pass_rates", "stall_rate"),
+    *("cached_share", "turns_p95", "wait_rate", "pass_rates", "stall_rate"),
 )
 WHOLE_COLUMNS = ("max_attempts", "max_turns")
-OTHER_COLUMNS = ("monthly_volume", "max_attempts", "time_budget_ms", "admit_share", "bypass_cost_usd")
+OTHER_COLUMNS = ("monthly_volume", "max_attempts", "max_turns", "time_budget_ms", "admit_share", "bypass_cost_usd")
 
 
 class Swing(Result):
@@ -37,6 +39,9 @@ class Swing(Result):
     tried: tuple[float | None, ...]
     monthly_cost_usd: tuple[float | None, ...]
     latency_p95_ms: tuple[float | None, ...]
+    bill_on_basis_usd: tuple[float | None, ...]
+    wait_on_basis_ms: tuple[float | None, ...]
+    """These two are what the gates test."""
     flips_at: float | None
     """The last value that passes the gates. For ``pass_rates``, the first rate, with the others in step."""
 
@@ -46,7 +51,16 @@ class Swing(Result):
 
     @property
     def reaches(self) -> tuple[float, float]:
-        return self.reach("monthly_cost_usd"), self.reach("latency_p95_ms")
+        return self.reach("bill_on_basis_usd"), self.reach("wait_on_basis_ms")
+
+    @property
+    def distance(self) -> float:
+        """From a guess to its flip, in the guess's own standard errors. Infinite for what is no guess."""
+        if self.flips_at is None or not self.value or self.input not in (*GUESSED_COLUMNS, "evaluator_agreement"):
+            return math.inf
+        if COLUMNS[self.input].startswith("share"):
+            return abs(self.flips_at - self.value) / math.sqrt(max(self.value * (1 - self.value), 0.05) / GUESS_RUNS)
+        return abs(math.log(max(self.flips_at, 1e-300) / self.value)) * Z95 / math.log(1.5)
 
 
 class Sensitivity(Result):
@@ -54,14 +68,18 @@ class Sensitivity(Result):
 
     task: str
     verdict: str
+    answer: Note
+    basis: str
     monthly_cost_usd: float | None
     latency_p95_ms: float | None
+    bill_on_basis_usd: float | None
+    wait_on_basis_ms: float | None
     swings: tuple[Swing, ...]
     undecided: tuple[Note, ...]
     warnings: tuple[Note, ...]
 
     def biggest(self, figure: str) -> list[Swing]:
-        """The swings that move ``monthly_cost_usd`` or ``latency_p95_ms``, the largest first."""
+        """The swings that move this figure, the largest first."""
         moving = (swing for swing in self.swings if swing.reach(figure))
         return sorted(moving, key=lambda swing: -swing.reach(figure))
 
@@ -93,14 +111,17 @@ def _flip(loop: Loop, column: str, today: float) -> float | None:
     """The value of one input at which the verdict turns."""
 
     @cache
-    def margin_at(value: float) -> float:
-        return margin(Gates.of(loop.what_if(SMALL_ROWS, **moved(loop.task, column, value))), if_unknown=1.0)
+    def margin_at(value: float, rows: int | None = SMALL_ROWS) -> float:
+        return margin(Gates.of(loop.what_if(rows, **moved(loop.task, column, value))), if_unknown=1.0)
+
+    def holds(value: float) -> bool:
+        return margin_at(value, None) >= 0
 
     low, high = _span(column, today)
     if column in WHOLE_COLUMNS:
         high = min(high, max(4 * today, 20))
     whole = column in WHOLE_COLUMNS or (column == "monthly_volume" and today >= 100)
-    found = (last_passing(margin_at, today, round(end) if whole else end, whole) for end in (low, high))
+    found = (last_passing(margin_at, today, round(end) if whole else end, whole, holds) for end in (low, high))
     return next((value for value in found if value is not None), None)
 
 
@@ -126,7 +147,8 @@ def _swing(loop: Loop, column: str, quick: bool) -> Swing:
     ends = [loop.what_if(SMALL_ROWS if quick else None, **moved(loop.task, column, value)) for value in tried]
     bills = tuple(optional(end.billing.on("expected")) for end in ends)
     waits = tuple(optional(end.outcome.wait_p95_ms) for end in ends)
-    return Swing(column, today, tried, bills, waits, None if quick else _flip(loop, column, today))
+    on_basis = tuple(optional(end.billing.on()) for end in ends), tuple(optional(wait_on_basis(end)[0]) for end in ends)
+    return Swing(column, today, tried, bills, waits, *on_basis, None if quick else _flip(loop, column, today))
 
 
 def sensitivity(task: Task, evidence: Evidence, quick: bool = False) -> Sensitivity:
@@ -141,16 +163,39 @@ def sensitivity(task: Task, evidence: Evidence, quick: bool = False) -> Sensitiv
     swings = [
         _swing(loop, column, quick) for column in columns if value_of(loop.task, column) and column not in unmoved
     ]
-    swings = [swing for swing in swings if any(swing.reaches) or swing.flips_at is not None]
+    swings = [
+        swing for swing in swings if any(swing.reaches) or swing.flips_at is not None or swing.reach("monthly_cost_usd")
+    ]
     if sources.times == "assumed":
         swings.append(_swing(loop, "shared_slowness", quick))
     if loop.table.measured_runs:
         bills = (bill + (usd - loop.outcome.cost_usd) * runs for usd in loop.uncertainty.cost_per_run(runs).ends)
         waits = loop.uncertainty.latency_p95(runs)
-        noise = Swing("sampling noise", None, (None, None), tuple(map(optional, bills)), (waits.p05, waits.p95), None)
+        ends = tuple(map(optional, bills)), (waits.p05, waits.p95)
+        noise = Swing("sampling noise", None, (None, None), *ends, *ends, None)
         swings += [noise] if any(noise.reaches) else []
     found = verdict(loop)
     undecided = tuple(Note(Kind.OF_GATE, gate=gate.gate, note=gate.undecided) for gate in found.gates if gate.undecided)
-    swings.sort(key=lambda swing: swing.reaches, reverse=True)
-    warnings = tuple(each.note for each in evidence.doubts)
-    return Sensitivity(task.task, found.verdict, bill, loop.outcome.wait_p95_ms, tuple(swings), undecided, warnings)
+    swings.sort(key=lambda swing: (swing.distance, *(-reach for reach in swing.reaches)))
+    return Sensitivity(
+        task=task.task,
+        verdict=found.verdict,
+        answer=_answer(found, swings),
+        basis=found.basis,
+        monthly_cost_usd=bill,
+        latency_p95_ms=loop.outcome.wait_p95_ms,
+        bill_on_basis_usd=loop.billing.on(),
+        wait_on_basis_ms=wait_on_basis(loop)[0],
+        swings=tuple(swings),
+        undecided=undecided,
+        warnings=tuple(each.note for each in evidence.doubts),
+    )
+
+
+def _answer(found: Verdict, swings: list[Swing]) -> Note:
+    """The guess that is nearest to flipping the verdict or, failing that, the volume."""
+    flipping = (each for each in swings if each.distance < math.inf or each.input == "monthly_volume")
+    if not (nearest := next((each for each in flipping if each.flips_at is not None), None)):
+        return Note(Kind.NO_GUESS_FLIPS, gates=found.failed_gates or None)
+    kind = Kind.WOULD_PASS_AT if found.failed_gates else Kind.HOLDS_UP_TO
+    return Note(kind, input=nearest.input, value=nearest.value, flip=nearest.flips_at, basis=found.basis)

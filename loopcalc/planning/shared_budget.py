@@ -1,5 +1,6 @@
 """One budget for all tasks: who gets the money, what a cut drops, and what the next dollar buys."""
 
+import bisect
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,8 +9,7 @@ import numpy as np
 
 from loopcalc.errors import InputError
 from loopcalc.notes import Kind, Note
-from loopcalc.planning.billing import idle_usd
-from loopcalc.planning.knapsack import Allocation, Option, Options, allocate, least_cost, value_of
+from loopcalc.planning.knapsack import GAP, Allocation, Option, Options, allocate, least_cost, value_of
 from loopcalc.planning.policy import Policy, Search, frontier
 from loopcalc.results import Result, tidy, unlisted
 
@@ -22,7 +22,10 @@ class Funding(Result):
     policy: Policy
     admit_share: float
     bill_usd: float
+    """The task's own budget."""
     results: float
+    worth_usd: float
+    """Of those results together."""
 
 
 class Dropped(Result):
@@ -34,17 +37,20 @@ class Dropped(Result):
 class NextDollar(Result):
     task: str
     results: float
-    """For each further dollar."""
+    """For each further dollar, weighted as the curve's are."""
     needs_usd: float
-    """The least that has to be added for this; 0 where more items can simply be admitted."""
+    """The money that has to be added before the curve rises."""
 
 
 class Portfolio(Result):
     budget_usd: float
     spent_usd: float
-    """The sum of the tasks' bills, each on its basis."""
+    """The sum of the tasks' own budgets."""
     results: float
-    """A month. Here and below, weighted by ``worth_usd`` where it is given."""
+    """A month, each weighted by its worth in USD, as on the curve. ``result_count`` is their number."""
+    result_count: float
+    unvalued_tasks: tuple[str, ...]
+    """Those without ``worth_usd``, whose results are taken to be worth what they cost today."""
     smallest_budget_usd: float
     enough_usd: float
     """Past this budget, more money buys nothing."""
@@ -59,10 +65,10 @@ class Portfolio(Result):
 def _options(search: Search) -> Options:
     """The task's policies that are worth their money."""
     task = search.task
-    policies = frontier([each for each in search.policies if each.fits_latency], lambda each: each.bill_usd or 0)
-    worth = (task.monthly_volume or 0) * task.admit_share * (1 if task.worth_usd is None else task.worth_usd)
+    policies = frontier([each for each in search.policies if each.allowed], lambda each: each.bill_usd or 0)
+    worth = (task.monthly_volume or 0) * task.admit_share * search.worth_usd
     options = tuple(Option(each.bill_usd or 0, worth * each.quality, each) for each in policies)
-    return Options(options, None if task.must_serve and options else idle_usd(task))
+    return Options(options, None if task.must_serve and options else search.idle_usd)
 
 
 class SharedBudget:
@@ -93,42 +99,56 @@ class SharedBudget:
                 self._options[at] = _options(self._searches[at])
 
     def _funded(self, chosen: Allocation, budget: float) -> tuple[tuple[Funding, ...], float]:
-        """The funded tasks, and what all tasks cost together. A task that is admitted in part gets what is left."""
-        picks, funded = list(zip(self._searches, chosen, strict=True)), []
-        spent = self._fixed_usd + math.fsum(
-            pick.option.cost if pick.share == 1 else idle_usd(each.task) for each, pick in picks
-        )
-        for search, ((cost, value, policy), share) in picks:
-            funding = Funding(search.task.task, policy, search.task.admit_share, cost, value)
+        """The funded tasks, and what all tasks get together. A task that is admitted in part gets what is left."""
+        picks = list(zip(self._searches, chosen, strict=True))
+        bills = [pick.option.cost if pick.share == 1 else each.idle_usd for each, pick in picks]
+        funded, room = [], []
+        for at, (search, ((_, _, policy), share)) in enumerate(picks):
+            admitted = search.task.admit_share if share else 0.0
             if 0 < share < 1:
-                spent -= idle_usd(search.task)
-                admitted, cost = search.share_within(policy, budget - spent)
-                funding = replace(
-                    funding, admit_share=admitted, bill_usd=cost, results=value * admitted / funding.admit_share
+                left = budget - self._fixed_usd - math.fsum(bills) + search.idle_usd
+                admitted, bills[at] = search.share_within(policy, left)
+            if admitted:
+                results = (search.task.monthly_volume or 0) * admitted * policy.quality
+                funded.append(
+                    Funding(search.task.task, policy, admitted, bills[at], results, results * search.worth_usd)
                 )
-                spent += cost
-            funded += [funding] if share and funding.admit_share else []
-        return tuple(funded), spent
+                room.append(search.loop(policy.settings).billing.on(admitted=admitted) - bills[at])
+        # Money that buys no more results raises the spending caps, as far as the bills that the gates test.
+        spent = self._fixed_usd + math.fsum(bills)
+        raised = min(max(budget - spent, 0) / math.fsum(room), 1.0) if math.fsum(room) > 0 else 0.0
+        funded = [
+            replace(each, bill_usd=tidy(each.bill_usd + raised * more)) for each, more in zip(funded, room, strict=True)
+        ]
+        return tuple(funded), spent + raised * math.fsum(room)
 
     def _dropped(self, chosen: Allocation, after_cut: Allocation) -> Iterator[Dropped]:
         for search, was, now in zip(self._searches, chosen, after_cut, strict=True):
-            if was.value - now.value > 1e-6:
+            if now.value < was.value * (1 - 1e-6):
                 cap, new_cap = (
                     pick.option.policy.settings["max_attempts"] if pick.share else None for pick in (was, now)
                 )
                 same = (cap, round(was.share, 3)) == (new_cap, round(now.share, 3))
                 kind = Kind.CUT_TO_TIGHTER_EXITS if same else Kind.CUT_TO_LESS if new_cap else Kind.CUT_TO_NOTHING
                 change = Note(kind, cap=cap, share=was.share, new_cap=new_cap, new_share=now.share)
-                yield Dropped(search.task.task, was.value - now.value, change)
+                yield Dropped(search.task.task, (was.value - now.value) / search.worth_usd, change)
 
-    def _next_dollars(self, chosen: Allocation, spare: float) -> Iterator[NextDollar]:
-        for search, options, (taken, share) in zip(self._searches, self._options, chosen, strict=True):
-            # A task that is admitted in full can move to a dearer policy, and any other can admit more items.
-            base = taken if share == 1 else Option(options.idle_cost or 0, 0.0)
-            for cost, value, _ in [taken] if 0 < share < 1 else options.options:
-                if cost > base.cost and value > base.value:
-                    needs = max(cost - base.cost - spare, 0.0) if share == 1 else 0.0
-                    yield NextDollar(search.task.task, (value - base.value) / (cost - base.cost), needs)
+    def _next_dollar(self, chosen: Allocation, budget: float, enough: float) -> NextDollar | None:
+        """Read off the curve: where it next rises, and how steeply."""
+        step, now = min(1.0, enough / 100), value_of(chosen)
+
+        def rises(extra: float) -> bool:
+            return value_of(self._allocate(budget + extra)) > now * (1 + 2 * GAP)
+
+        if budget >= enough or not rises(enough - budget):
+            return None
+        needs = 0.0
+        if not rises(step):
+            cents = range(math.ceil((enough - budget) * 100) + 1)
+            needs = max(bisect.bisect(cents, False, key=lambda cent: rises(cent / 100)) - 1, 0) / 100
+        before, after = self._allocate(budget + needs), self._allocate(budget + needs + step)
+        gains = [later.value - earlier.value for earlier, later in zip(before, after, strict=True)]
+        return NextDollar(self._searches[int(np.argmax(gains))].task.task, sum(gains) / step, needs)
 
     def share(self, budget: float) -> Portfolio:
         if not (math.isfinite(budget) and budget >= 0):
@@ -147,10 +167,12 @@ class SharedBudget:
         return Portfolio(
             budget_usd=budget,
             spent_usd=spent,
-            results=math.fsum(each.results for each in funded),
+            results=math.fsum(each.worth_usd for each in funded),
+            result_count=math.fsum(each.results for each in funded),
+            unvalued_tasks=tuple(each.task.task for each in self._searches if each.task.worth_usd is None),
             smallest_budget_usd=smallest,
             enough_usd=enough,
-            next_dollar=max(self._next_dollars(chosen, budget - spent), key=lambda each: each.results, default=None),
+            next_dollar=self._next_dollar(chosen, budget, enough),
             cut_budget_usd=cut,
             dropped_by_cut=tuple(dropped) if cut >= smallest else None,
             curve=self._curves[top],

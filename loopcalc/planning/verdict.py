@@ -9,6 +9,7 @@ import numpy as np
 from loopcalc.model.agent import is_agent
 from loopcalc.model.evidence import Evidence
 from loopcalc.model.guessed import widest
+from loopcalc.model.latency import QUICK_ROWS, Z95
 from loopcalc.model.runs import SMALL_ROWS, optional
 from loopcalc.model.task import MAX_ATTEMPTS, Basis, Task
 from loopcalc.notes import Kind, Note
@@ -20,6 +21,9 @@ from loopcalc.results import Result, via
 
 NARROW_SIGMA = 1.2
 """About a p95 of seven times the p50. A sum of such lognormals has its p95 well under the sum of their p95s."""
+MIN_PILOT = 30
+CALL_SPREAD = 0.5
+"""The standard deviation of a call's cost, over its mean, that a pilot is sized for."""
 
 
 class Verdict(Result):
@@ -44,15 +48,39 @@ def _flip(loop: Loop, gate: Gate) -> Note:
     if gate.gate == "latency":
         clock = gates.clock_that_fits(loop)
         attempt = None if cap or clock else loop.table.bounds[0].ms
-        return Note(Kind.IF_FASTER, cap=cap, clock=clock, wait=math.ceil(gate.value or 0), attempt=attempt)
+        return Note(Kind.IF_FASTER, cap=cap, clock=clock, wait=gate.value, attempt=attempt)
     if (items := gates.items_that_fit(loop)) > 0:
         return Note(Kind.IF_FEWER_ITEMS, items=items, volume=loop.task.monthly_volume, cap=cap)
     return Note(Kind.IF_LOWER_CAP, cap=cap) if cap else Note(Kind.IF_MORE_BUDGET, budget=gate.value)
 
 
+def _only_the_ceiling(loop: Loop, gate: Gate) -> Note | None:
+    """If the forecast itself is within the limit: the pilot that would show it, should it bear the guesses out."""
+    limit, measured = gate.limit or 0, bool(loop.table.measured_runs)
+    if gate.gate == "cost":
+        if not 0 < (bill := loop.billing.on("expected")) < limit:
+            return None
+        runs = Z95**2 * (loop.uncertainty.luck + CALL_SPREAD**2) / (limit / bill - 1) ** 2
+        return Note(Kind.ONLY_CEILING_BILL, bill=bill, runs=None if measured else _pilot_of(runs))
+    unclocked = loop if gates.clock_counts(loop) else loop.what_if(time_budget_ms=None)
+    if not unclocked.outcome.wait_p95_ms < limit:
+        return None
+    slower = 1 - float(unclocked.outcome.wait.share_within(np.array([limit]))[0])
+    runs = Z95**2 * 0.05 * 0.95 / max(0.05 - slower, 1e-3) ** 2
+    return Note(Kind.ONLY_CEILING_WAIT, runs=None if measured else _pilot_of(runs))
+
+
+def _pilot_of(runs: float) -> int:
+    """Rounded up to one significant figure."""
+    unit = 10 ** math.floor(math.log10(runs := max(runs, MIN_PILOT)))
+    return int(math.ceil(runs / unit) * unit)
+
+
 def _undecided(loop: Loop, gate: Gate) -> Note | None:
     """If the limit is inside a measured range: the runs that would take the range clear of it."""
     runs, limit = loop.table.measured_runs, gate.limit
+    if gate.basis == "ceiling" and gate.status == "fail":
+        return _only_the_ceiling(loop, gate)
     if not runs or limit is None or gate.status == "unknown" or gate.basis == "ceiling":
         return None
     if gate.gate == "cost":
@@ -78,16 +106,6 @@ def clock_notes(loop: Loop) -> list[Note]:
     return [Note(Kind.CLOCK, clock=outcome.clock.ms, short=not gates.clock_counts(loop), cut=cut)]
 
 
-def _truth_notes(loop: Loop) -> list[Note]:
-    """A log's checked answers are seldom a fair sample, so they warn and do not decide."""
-    logged = loop.evidence.logged
-    if logged is None or loop.evidence.labels is not None:
-        return []
-    agrees = (logged.passed == logged.correct)[np.isfinite(logged.passed + logged.correct)]
-    poor = len(agrees) and agrees.mean() < loop.task.min_agreement
-    return [Note(Kind.POOR_AGREEMENT_IN_LOG, agreement=agrees.mean(), answers=len(agrees))] if poor else []
-
-
 def verdict(loop: Loop) -> Verdict:
     def explained(gate: Gate) -> Gate:
         return replace(
@@ -101,16 +119,16 @@ def verdict(loop: Loop) -> Verdict:
         runs = task.max_runs or task.max_attempts
         again = loop.outcome.ceiling_usd * task.admit_share * (runs - 1) * (task.monthly_volume or 0)
         resets = {"runs": runs, "max_latency_ms": optional(wait * runs), "max_monthly_cost_usd": optional(bill + again)}
-    notes = (*loop.notes, *clock_notes(loop), *_truth_notes(loop))
+    notes = (*loop.notes, *clock_notes(loop))
     return Verdict(task.task, wait, bill, resets, found, notes, dict(task.own_columns))
 
 
 def screen(task: Task, evidence: Evidence) -> Verdict:
-    """The verdict, from a table of one row where the formulas alone decide it. That spares importing SciPy."""
+    """The verdict, from a small table where the formulas alone decide it. That spares importing SciPy."""
     measured = evidence.logged is not None or task.passed_on_attempt or task.basis not in (None, "ceiling")
     clock = evidence.with_exits(task)[0].time_budget_ms
     needs_times = measured or clock or task.wait_rate or is_agent(task) or widest(task) > NARROW_SIGMA
-    return verdict(Loop.of(task, evidence, None if needs_times else 1))
+    return verdict(Loop.of(task, evidence, None if needs_times or task.batch else QUICK_ROWS))
 
 
 @dataclass(frozen=True)

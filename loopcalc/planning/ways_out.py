@@ -6,13 +6,17 @@ A way out only sets columns of the sheet, so they combine, and the exits know no
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
-from loopcalc.model.costs import generation_calls
+import numpy as np
+
+from loopcalc.model.costs import evaluation_calls, generation_calls
 from loopcalc.model.evidence import Evidence
-from loopcalc.model.runs import SMALL_ROWS, Attempt, Runs, RunTable, Stage, Stages
+from loopcalc.model.latency import lognormal, uniforms
+from loopcalc.model.runs import SMALL_ROWS, STAGES, Attempt, Cells, Runs, RunTable, Stage, Stages, mean
 from loopcalc.model.task import Task
 from loopcalc.notes import Kind, Note
 from loopcalc.planning import gates
@@ -34,18 +38,15 @@ class WayOut:
     columns: tuple[str, ...]
     """Those that it adds to the sliders."""
     propose: Callable[[Loop], Proposal]
-    effect: Callable[[RunTable, Task], RunTable] = lambda table, _: table
-    """What it does to the table of runs, where it is not an exit, a price or a share of the bill."""
 
 
+MAX_BEST = 3
 LATENCY, COST, EITHER = ("latency",), ("cost",), ("latency", "cost")
 WAYS_OUT: list[WayOut] = []
 
 
-def _way_out(
-    name: str, helps: tuple[str, ...], *columns: str, **effect: Any
-) -> Callable[[Callable[[Loop], Proposal]], None]:
-    return lambda propose: WAYS_OUT.append(WayOut(name, helps, columns, propose, **effect))
+def _way_out(name: str, helps: tuple[str, ...], *columns: str) -> Callable[[Callable[[Loop], Proposal]], None]:
+    return lambda propose: WAYS_OUT.append(WayOut(name, helps, columns, propose))
 
 
 def _each_attempt(table: RunTable, change: Callable[[Attempt], Stages[Any]]) -> RunTable:
@@ -64,11 +65,13 @@ def _assumed(loop: Loop, column: str, value: float, best: float, same_quality: b
     """A starting point for what the user has yet to measure, and the value that would be enough alone."""
     evidence = loop.evidence.thinned(SMALL_ROWS)
 
-    def margin(tried: float) -> float:
-        changed = loop.of(loop.task.what_if(**{column: tried}), evidence, SMALL_ROWS)
+    def margin(tried: float, evidence: Evidence = evidence, rows: int | None = SMALL_ROWS) -> float:
+        changed = loop.of(loop.task.what_if(**{column: tried}), evidence, rows)
         return gates.margin([gates.latency(changed), gates.cost(changed)], if_unknown=-1.0)
 
-    enough = gates.last_passing(margin, getattr(loop.task, column), best)
+    enough = gates.last_passing(
+        margin, getattr(loop.task, column), best, holds=lambda tried: margin(tried, loop.evidence, None) >= 0
+    )
     return {column: value}, Note(
         Kind.NEVER_ENOUGH if enough is None else Kind.ENOUGH_ALONE, value=enough, quality=same_quality
     )
@@ -117,29 +120,34 @@ def _likely_failures(loop: Loop) -> Proposal:
         rate = round(max(1 - (1 - opening) / share, 0.0), 4) if share else 0.0
         return {"admit_share": share} | ({} if measured else {"admitted_pass_rates": (rate, *later)})
 
-    def headroom(share: float) -> float:
-        return gates.cost(loop.what_if(SMALL_ROWS, **screened(share))).headroom or 0
+    def headroom(share: float, rows: int | None = SMALL_ROWS) -> float:
+        return gates.cost(loop.what_if(rows, **screened(share))).headroom or 0
 
-    share = gates.last_passing(headroom, loop.task.admit_share, 0)
+    share = gates.last_passing(headroom, loop.task.admit_share, 0, holds=lambda tried: headroom(tried, None) >= 0)
     return (screened(share), None if measured else Note(Kind.PERFECT_SCREEN)) if share else None
 
 
 def _prechecked(table: RunTable, task: Task) -> RunTable:
-    """Code rejects a share of the failing answers, which spares their evaluation's cost."""
+    """Code rejects a share of the failing answers, which then neither pay nor wait for their evaluation."""
     if not (share := task.precheck_share):
         return table
 
-    def spared(attempt: Attempt) -> Stages[Any]:
-        usd = attempt.stages["evaluation"].usd * (1 - share * (1 - attempt.passes))
-        return attempt.stages.changed("evaluation", usd=usd)
+    def checked(k: int, attempt: Attempt) -> Attempt:
+        chance, evaluation = share * (1 - attempt.passes), attempt.stages["evaluation"]
+        evaluated = 1.0 * (uniforms(attempt.rows, 2 * k) >= chance)
+        stages = attempt.stages.changed("evaluation", ms=evaluation.ms * evaluated, usd=evaluation.usd * (1 - chance))
+        # The answers that get to the evaluator hold all the passes.
+        reaching = 1 - chance if isinstance(chance, np.ndarray) else mean(evaluated)
+        return replace(attempt.passing(evaluated / np.maximum(reaching, 1e-12)), stages=stages)
 
     # At the ceiling, the one answer that passes is still evaluated.
     usd = [bound["evaluation"].usd for bound in table.bounds]
     spared_usd = tuple(share * (sum(usd[:cap]) - max(usd[:cap])) for cap in range(1, len(usd) + 1))
-    return replace(_each_attempt(table, spared), spared_usd=spared_usd)
+    parts = (replace(runs, attempts=tuple(starmap(checked, enumerate(runs.attempts)))) for runs in table.parts)
+    return replace(table, parts=tuple(parts), spared_usd=spared_usd)
 
 
-@_way_out("a code pre-check", COST, "precheck_share", effect=_prechecked)
+@_way_out("a code pre-check", COST, "precheck_share")
 def _precheck(loop: Loop) -> Proposal:
     return _assumed(loop, "precheck_share", loop.task.precheck_share + (1 - loop.task.precheck_share) / 2, best=0.999)
 
@@ -148,13 +156,12 @@ def _cached(table: RunTable, task: Task) -> RunTable:
     """A hit returns what the loop gave that item before: the same result, for no time and no money."""
     if not (share := task.cache_hit_share):
         return table
-    hits = _each_attempt(table, lambda attempt: Stages(dict.fromkeys(attempt.stages, Stage(0.0, 0.0))))
     parts = [replace(runs, share=runs.share * (1 - share)) for runs in table.parts]
-    parts += [Runs(runs.attempts, runs.share * share) for runs in hits.parts]
+    parts += [replace(runs, share=runs.share * share, cached=True) for runs in table.parts]
     return replace(table, parts=tuple(parts), looped_share=1 - share)
 
 
-@_way_out("a response cache", EITHER, "cache_hit_share", effect=_cached)
+@_way_out("a response cache", EITHER, "cache_hit_share")
 def _cache(loop: Loop) -> Proposal:
     return _assumed(
         loop, "cache_hit_share", loop.task.cache_hit_share + (1 - loop.task.cache_hit_share) / 5, best=0.999
@@ -166,21 +173,49 @@ def _on_another_model(table: RunTable, task: Task) -> RunTable:
         return table
 
     def scaled(stages: Stages[Any]) -> Stages[Any]:
-        timed = Stages({name: Stage(stage.ms * task.time_factor, stage.usd) for name, stage in stages.items()})
+        timed = Stages(stages | {name: Stage(stages[name].ms * task.time_factor, stages[name].usd) for name in STAGES})
         return timed.changed("generation", usd=stages["generation"].usd * task.price_factor)
 
     return _each_stage(table, scaled)
 
 
-@_way_out("a cheaper model", COST, "price_factor", "swap_model", effect=_on_another_model)
+@_way_out("a cheaper model", COST, "price_factor", "swap_model")
 def _cheaper_model(loop: Loop) -> Proposal:
     return _assumed(loop, "price_factor", loop.task.price_factor / 2, best=0.0, same_quality=True)
 
 
+def can_batch(loop: Loop) -> bool:
+    return bool(generation_calls(loop.task, 0)) and loop.table.sources.costs == "assumed" and not loop.task.batch
+
+
+def _queued(table: RunTable, task: Task) -> RunTable:
+    """Each call at batch rates waits in the provider's queue. A log's own times have that wait already."""
+    if not task.batch or (table.sources.times == "measured" and not task.swap_model):
+        return table
+    from scipy.special import ndtri
+
+    judged = task.evaluate == "inline" and table.sources.times != "measured" and bool(evaluation_calls(task))
+    p50, p95 = min(task.batch_wait_p50_ms, task.batch_wait_p95_ms), task.batch_wait_p95_ms
+
+    def with_queue(stages: Stages[Any], generation_ms: Cells, evaluation_ms: Cells) -> Stages[Any]:
+        queued = {"generation": stages["generation"], "queue": Stage(generation_ms, 0.0)}
+        return Stages(queued | stages.changed("evaluation", ms=stages["evaluation"].ms + evaluation_ms))
+
+    def waiting(runs: Runs) -> Runs:
+        attempts = []
+        for k, each in enumerate(runs.attempts):
+            first, second = (lognormal(p50, p95, ndtri(uniforms(each.rows, 4 * k + n))) for n in (1, 3))
+            turns = each.turns.used if each.turns else 1
+            attempts.append(replace(each, stages=with_queue(each.stages, first * turns, second * judged)))
+        return replace(runs, attempts=tuple(attempts))
+
+    bounds = tuple(with_queue(bound, p95 * (task.max_turns or 1), p95 * judged) for bound in table.bounds)
+    return replace(table, parts=tuple(map(waiting, table.parts)), longest=waiting(table.longest), bounds=bounds)
+
+
 @_way_out("batch prices", COST, "batch")
 def _batch(loop: Loop) -> Proposal:
-    from_tokens = generation_calls(loop.task, 0) and loop.table.sources.costs == "assumed"
-    return ({"batch": True}, Note(Kind.BATCH_WAITS)) if from_tokens and not loop.task.batch else None
+    return ({"batch": True}, Note(Kind.BATCH_WAITS, wait=loop.task.batch_wait_p95_ms)) if can_batch(loop) else None
 
 
 UNAWAITED = {"inline": {}, "offline": {"ms": 0.0}, "never": {"ms": 0.0, "usd": 0.0}}
@@ -192,7 +227,7 @@ def _unawaited(table: RunTable, task: Task) -> RunTable:
     return _each_stage(table, lambda stages: stages.changed("evaluation", **zeros)) if zeros else table
 
 
-@_way_out("evaluate offline", EITHER, "evaluate", effect=_unawaited)
+@_way_out("evaluate offline", EITHER, "evaluate")
 def _offline(loop: Loop) -> Proposal:
     return ({"evaluate": "offline"}, Note(Kind.DELIVERED_UNCHECKED)) if loop.task.evaluate == "inline" else None
 
@@ -211,6 +246,10 @@ def _hand_over_note(loop: Loop) -> Note | None:
     )
 
 
+EFFECTS = (_unawaited, _on_another_model, _queued, _prechecked, _cached)
+"""In this order, so that a faster model leaves a queue alone, and a pre-check spares only what is still to pay."""
+
+
 def table_of(task: Task, evidence: Evidence, rows: int | None) -> RunTable:
     """The task's table of runs, under every way out that its columns set."""
     if task.evaluate != "inline":
@@ -218,9 +257,8 @@ def table_of(task: Task, evidence: Evidence, rows: int | None) -> RunTable:
         free = {"evaluation_cost_usd": 0.0} if task.evaluate == "never" else {}
         task = task.what_if(evaluation_p50_ms=0.0, evaluation_p95_ms=0.0, **free)
     table = evidence.table(task, rows)
-    # Last first, so that a pre-check spares only what is still paid for.
-    for way in reversed(WAYS_OUT):
-        table = way.effect(table, task)
+    for effect in EFFECTS:
+        table = effect(table, task)
     return table
 
 
@@ -239,15 +277,13 @@ class Rescue(Result):
     saves_ms: float | None
     results_lost: float | None
     """A month: correct results where the judge's error is known, else passed ones."""
+    more_wrong: float | None
+    """A month: wrong answers where the judge's error is known, else answers delivered that would not pass."""
     note: Note | None
 
 
 def compared(name: str, before: Loop, after: Loop, settings: dict[str, Any], note: Note | None = None) -> Rescue:
     found, checked = Gates.of(after), not math.isnan(before.outcome.correct_rate + after.outcome.correct_rate)
-    had, has = (
-        each.billing.runs * (each.outcome.correct_rate if checked else each.outcome.pass_rate)
-        for each in (before, after)
-    )
     return Rescue(
         rescue=name,
         settings=settings,
@@ -257,7 +293,8 @@ def compared(name: str, before: Loop, after: Loop, settings: dict[str, Any], not
         latency_ms=found.latency.value,
         saves_usd=before.billing.on("expected") - after.billing.on("expected"),
         saves_ms=gates.wait_on_basis(before)[0] - gates.wait_on_basis(after)[0],
-        results_lost=had - has,
+        results_lost=before.billing.results(checked) - after.billing.results(checked),
+        more_wrong=after.billing.wrong(checked) - before.billing.wrong(checked),
         note=note or _hand_over_note(after),
     )
 
@@ -269,3 +306,18 @@ def rescues(loop: Loop) -> tuple[Rescue, ...]:
         return ()
     proposed = ((way.name, way.propose(loop)) for way in WAYS_OUT if failed.intersection(way.helps))
     return tuple(compared(name, loop, loop.what_if(**each[0]), *each) for name, each in proposed if each)
+
+
+def best_of(found: Sequence[Rescue], task: Task) -> tuple[Rescue, ...]:
+    """The few that pass and lose the fewest results. Those that rest on something yet to be measured come last."""
+
+    def rank(each: Rescue) -> tuple[bool, float, float]:
+        assumed = each.note is not None and each.note.kind in (
+            Kind.ENOUGH_ALONE,
+            Kind.NEVER_ENOUGH,
+            Kind.PERFECT_SCREEN,
+        )
+        return assumed, round(each.results_lost or 0), -(each.saves_usd or 0)
+
+    harmless = (each for each in found if (each.more_wrong or 0) < 0.5 or task.wrong_cost_usd is not None)
+    return tuple(sorted((each for each in harmless if each.passes), key=rank)[:MAX_BEST])

@@ -124,7 +124,7 @@ def task_month(
     """``evidence`` is without the log's runs, and ``name`` is what the log calls the task."""
     period, share = ledger.period, len(ledger.covered) / ledger.period.days
     sheet = Loop.of(task, evidence.priced_on(period.start))
-    evidence = replace(evidence.priced_on(period.end), doubts=ledger.log.doubts_of(name))
+    evidence = replace(evidence.priced_on(period.end), doubts=evidence.doubts + ledger.log.doubts_of(name))
     cells, attempts = (frame[frame["task"] == name] for frame in (ledger.cells, ledger.attempts))
     unpriced, usd = int(cells["unpriced"].sum()), math.fsum(cells["usd"])
     spent = None if unpriced and not usd else usd
@@ -133,7 +133,7 @@ def task_month(
     if planned is not None and spent is not None:
         plan = variance.planned(sheet, share, max([sheet.task.cap, *attempts["attempt"]]))
         parts = variance.shapley(plan, variance.actual(plan, cells, attempts, sheet.evidence.pricing))
-        bypass = {"bypass": plan.usd() - planned} if task.bypass_cost_usd and task.admit_share < 1 else {}
+        bypass = {"bypass": plan.usd() - planned} if sheet.billing.bypass_usd and task.admit_share < 1 else {}
         causes = variance.summing_to(parts | bypass, spent - planned)
 
     logged = ledger.log.attempts(name) if name in ledger.log.tasks and name else None

@@ -14,7 +14,8 @@ import numpy as np
 
 from loopcalc.model import costs
 from loopcalc.model.costs import Pricing
-from loopcalc.model.runs import STAGES, Floats
+from loopcalc.model.exits import AttemptOutcome
+from loopcalc.model.runs import STAGES, Cells, Floats
 from loopcalc.planning.loop import Loop
 
 if TYPE_CHECKING:
@@ -64,12 +65,17 @@ def _scaled_to(makeup: Makeup, cell: tuple[int, int], usd: float) -> None:
         makeup.unexplained[cell] = usd
 
 
+def _generation_usd(step: AttemptOutcome) -> Cells:
+    """Nothing from a cache, and less where a clock stopped an agent."""
+    return np.minimum(step.attempt.stages["generation"].usd, step.cost_usd)
+
+
 def planned(loop: Loop, share: float, length: int) -> Makeup:
     """The sheet's own expectation for this share of a month, described for this many attempts."""
     task, pricing, outcome, looped = loop.task, loop.evidence.pricing, loop.outcome, loop.table.looped_share
     started = [share * looped for share in outcome.shares("started")]
     all_usd = outcome.by_attempt(lambda step: step.mean_cost_usd)
-    generation_usd = outcome.by_attempt(lambda step: step.mean(step.started, step.attempt.stages["generation"].usd))
+    generation_usd = outcome.by_attempt(lambda step: step.mean(step.started, _generation_usd(step)))
     reached = np.pad(started, (0, length - len(started))) / (looped or 1)
     shapes = ((length, 2, 2), (length, 2, 4), (length, 2, 2), (length, 2))
     makeup = Makeup(loop.billing.runs * share * looped, reached, *map(np.zeros, shapes))

@@ -90,7 +90,11 @@ def read_prices(path: StrPath) -> Prices:
     ]
     if problems:
         raise InputError(*problems)
-    return Prices(tuple(price for _, price in prices.values()), table.name)
+    return Prices(
+        tuple(price for _, price in prices.values()),
+        table.name,
+        tuple(name for name in table.columns if name and name not in COLUMNS),
+    )
 
 
 def _near(column: str, absent: list[str]) -> str:

@@ -1,13 +1,12 @@
 """Which exits, which way out, which design, and who gets the money?"""
 
-import json
 from collections.abc import Sequence
 
 from loopcalc.display import plots, sentences
-from loopcalc.display.blocks import Block, Bullets, Columns, Grid, Heading, Mark, Picture, Text, grid, notes
-from loopcalc.display.pages.outlook import chance, span
+from loopcalc.display.blocks import Block, Bullets, Columns, Detail, Grid, Heading, Mark, Picture, Text, grid, notes
+from loopcalc.display.pages.outlook import left_out, span
 from loopcalc.display.pages.verdicts import STATUS
-from loopcalc.formatting import count, listed, ms, number, percent, typed, usd
+from loopcalc.formatting import count, listed, ms, percent, some, typed, usd
 from loopcalc.planning.compare import Design
 from loopcalc.planning.plan import Plan, TaskPlan
 from loopcalc.planning.shared_budget import Funding, Portfolio
@@ -30,11 +29,12 @@ def _how(each: Rescue) -> str:
 
 RESCUES: Columns[Rescue] = {
     "way out": lambda each: each.rescue,
-    "gates then": _gates_then,
-    ">gate's bill": lambda each: usd(each.monthly_cost_usd),
-    ">gate's wait": lambda each: ms(each.latency_ms),
+    "verdict": _gates_then,
+    ">bill at the gate": lambda each: usd(each.monthly_cost_usd),
+    ">wait at the gate": lambda each: ms(each.latency_ms),
     ">expected saving": lambda each: usd(each.saves_usd),
     ">results lost a month": lambda each: count(each.results_lost),
+    ">more wrong answers": lambda each: count(each.more_wrong),
     "set in the sheet": _how,
 }
 FUNDED: Columns[Funding] = {
@@ -42,7 +42,7 @@ FUNDED: Columns[Funding] = {
     "exits": lambda each: sentences.exits(each.policy.settings),
     ">admitted": lambda each: percent(each.admit_share),
     ">results a month": lambda each: count(each.results),
-    ">bill that must fit": lambda each: usd(each.bill_usd),
+    ">its budget": lambda each: usd(each.bill_usd),
 }
 PLANS: Columns[TaskPlan] = {
     "task": lambda each: each.task,
@@ -53,7 +53,7 @@ PLANS: Columns[TaskPlan] = {
     ">a correct result": lambda each: "" if each.admit_share == 0 else usd(each.cost_per_correct_usd),
     ">expected bill": lambda each: usd(each.monthly_cost_usd.expected),
     ">today": lambda each: usd(each.today_monthly_cost_usd),
-    ">bill that must fit": lambda each: f"{usd(each.bill_on_basis_usd)} {each.basis}" if each.chosen else "",
+    ">bill at the gate": lambda each: f"{usd(each.bill_on_basis_usd)} {each.basis}" if each.chosen else "",
 }
 WORK: Columns[Design] = {
     ">cap": lambda each: count(each.max_attempts) + (" (extrapolated)" if each.extrapolated else ""),
@@ -88,14 +88,19 @@ def _settings(each: TaskPlan) -> str:
         "min_score": each.min_score,
         "min_gain": each.min_gain,
         "evaluate": None if each.evaluate == "inline" else each.evaluate,
+        "on_unpassed": each.chosen and each.chosen.settings.get("on_unpassed"),
+        "batch": each.batch or None,
+        "hand_over_at_budget": each.hand_over_at_budget or None,
         "admit_share": None if each.admit_share == 1 else each.admit_share,
     }
-    given = {name: json.dumps(value).removesuffix(".0") for name, value in values.items() if value is not None}
+    given = {
+        name: repr(value).removesuffix(".0").replace("'", '"') for name, value in values.items() if value is not None
+    }
     return ", ".join(f"{name}={value}" for name, value in given.items())
 
 
 def advice(each: TaskPlan) -> list[Block]:
-    return [Text(each.reason), Text(_settings(each) if each.chosen else "", "code"), Bullets(each.cautions, "note")]
+    return [Text(each.answer), Text(_settings(each) if each.chosen else "", "code"), Bullets(each.cautions, "note")]
 
 
 def frontier(each: TaskPlan) -> list[Block]:
@@ -115,45 +120,71 @@ def budget(shared: Portfolio) -> list[Block]:
     more = "More money buys nothing."
     if step := shared.next_dollar:
         once = f", once {usd(step.needs_usd)} is added" if step.needs_usd else ""
-        more = f"The next dollar buys {number(step.results)} results on {step.task}{once}."
+        more = f"The next dollar buys results worth {usd(step.results)}, on {step.task}{once}."
     cut = f"is below the smallest budget that works, {usd(shared.smallest_budget_usd)}"
     if shared.dropped_by_cut is not None:
         drops = [f"{count(each.results_lost)} results of {each.task} ({each.change})" for each in shared.dropped_by_cut]
         cut = f"drops {listed(drops, MAX_DROPS) or 'nothing'}"
-    takeaway = f"{usd(shared.spent_usd)} of the {usd(shared.budget_usd)} budget buys {count(shared.results)} results"
+    takeaway = f"{usd(shared.spent_usd)} of the {usd(shared.budget_usd)} budget buys {count(shared.result_count)}"
+    unvalued = f"A result of {listed(shared.unvalued_tasks, MAX_DROPS)} is taken to be worth what it costs today."
     return [
-        Picture(f"{takeaway} a month", plots.budget, shared),
+        Picture(f"{takeaway} results a month", plots.budget, shared),
         Bullets([more, f"A 20% cut, to {usd(shared.cut_budget_usd)}, {cut}."]),
-        Text("Results are correct ones where the judge's error is known, times worth_usd where given.", "note"),
+        Text(f"{unvalued} Give worth_usd to say otherwise." if shared.unvalued_tasks else "", "note"),
     ]
+
+
+def _total(found: Plan) -> str:
+    bill, shared = found.total.known_cost_usd, found.portfolio
+    running, idle = [each for each in found if each.chosen], [each.task for each in found if each.admit_share == 0]
+    if bill.expected is None:
+        return "The plan's bill is unknown. Each task below says what it needs."
+    text = f"Run {len(running):,} of the {some(len(found), 'task')}, for an expected {usd(bill.expected)} a month"
+    text += f" (90% range {span(bill)})."
+    text += f" That commits {usd(shared.spent_usd)} of the {usd(shared.budget_usd)} budget." if shared else ""
+    text += f" No money goes to {listed(idle, MAX_DROPS)}." if idle else ""
+    return f"{text} {left_out(found.total)}".strip()
 
 
 def plan(found: Plan) -> list[Block]:
-    bill, shared = found.total.monthly_cost_usd, found.portfolio
-    spend = f"The plan is expected to cost {usd(bill.expected)} a month (90% range {span(bill)})."
-    if shared:
-        spend += f" It commits {usd(shared.spent_usd)} of {usd(shared.budget_usd)}; "
-        spend += f"the chance of going over is {chance(found.total.chance_over_budget)}."
-    blocks: list[Block] = [
-        Text(spend, "lead"),
-        grid(found, PLANS),
+    pictured = len(found) <= MAX_PICTURED and not found.portfolio
+    return [
+        Text(_total(found), "lead"),
+        *(budget(found.portfolio) if found.portfolio else ()),
+        *(block for each in found for block in _entry(each, frontier(each)[:1] if pictured else [])),
         _warnings(found),
-        *(budget(shared) if shared else ()),
+        Detail("All tasks in one table", [grid(found, PLANS)]),
     ]
-    pictured = len(found) <= MAX_PICTURED and not shared
-    return [*blocks, *(block for each in found for block in _entry(each, frontier(each)[:1] if pictured else []))]
+
+
+def _way_out(each: Rescue) -> str:
+    lost = round(each.results_lost or 0)
+    effect = f"saves {usd(each.saves_usd)} a month" if (each.saves_usd or 0) >= 0.005 else "costs the same"
+    loss = some(lost, "result") if lost > 0 else "no results"
+    return f"{each.rescue.capitalize()}: {effect} and loses {loss}. {_how(each)}"
 
 
 def _entry(each: TaskPlan, figures: list[Block]) -> list[Block]:
-    ways_out: list[Block] = [
-        Text("As on the sheet it is rejected. The ways out, each alone:"),
-        grid(each.rescues, RESCUES),
+    best = [_way_out(way) for name in each.best_rescues for way in each.rescues if way.rescue == name]
+    harmless = " without more wrong answers" * any(way.passes for way in each.rescues)
+    ways_out = "These ways out pass, each alone:" if best else f"No single way out passes{harmless}."
+    detail: list[Block] = [Text(each.reason), Text(_settings(each), "code")] if each.chosen else []
+    return [
+        Heading(each.task),
+        Text(each.answer),
+        Bullets(each.cautions, "note"),
+        Text(f"As on the sheet it is rejected. {ways_out}" if each.rescues else "", "note"),
+        Bullets(best, "note"),
+        *figures,
+        Detail(
+            "Why, and every way out" if each.rescues else "Why",
+            detail + [grid(each.rescues, RESCUES)] * bool(each.rescues),
+        ),
     ]
-    return [Heading(each.task), *advice(each), *figures, *(ways_out if each.rescues else ())]
 
 
 def task_plan(each: TaskPlan) -> list[Block]:
-    return _entry(each, [grid([each], PLANS), _warnings([each]), *frontier(each)])
+    return [*_entry(each, [grid([each], PLANS), *frontier(each)]), _warnings([each])]
 
 
 def designs(found: Sequence[Design]) -> list[Block]:

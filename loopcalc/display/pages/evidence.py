@@ -56,6 +56,7 @@ ATTEMPTS: Columns[ObservedTask] = {
 }
 JUDGEMENTS: Columns[Judgement] = {
     "task": lambda each: each.task or "all labels",
+    "evaluability gate": lambda each: Mark(each.verdict, each.verdict),
     ">labels": lambda each: count(each.labels),
     "agreement": lambda each: _with_interval(each, "agreement"),
     "kappa": lambda each: _with_interval(each, "kappa"),
@@ -108,12 +109,19 @@ def judgements(found: Sequence[Judgement]) -> list[Block]:
         together = [] if among is None else [f"All raters together agree {percent(among)} of the time."]
         return [f"Compared: {listed(each.raters)}. In brackets are 90% intervals.", *together, *each.notes]
 
-    return [grid(found, JUDGEMENTS), notes((each.task or "all labels", remarks(each)) for each in found)]
+    answers = [f"{each.task}: {each.answer}" if each.task else each.answer for each in found]
+    return [
+        Bullets(answers, "lead"),
+        grid(found, JUDGEMENTS),
+        notes((each.task or "all labels", remarks(each)) for each in found),
+    ]
 
 
 def audits(found: Sequence[TaskAudit]) -> list[Block]:
     def not_run(each: TaskAudit) -> list[str]:
-        return [f"{one.kind} was not run: it needs {one.needs}." for one in each.findings if one.count is None]
+        return [f"{one.kind} was not run: it needs {one.needs}." for one in each.findings if one.count is None] + list(
+            each.warnings
+        )
 
     hits = [(each.task, finding) for each in found for finding in each.findings if finding.count]
     rows = [[task, hit.kind, count(hit.count), usd(hit.cost_usd), ", ".join(hit.examples)] for task, hit in hits]
@@ -138,7 +146,7 @@ def backtest(found: Backtest) -> list[Block]:
     return [
         Heading("The pass rate at the full cap, from the first attempts alone"),
         grid(found, RECORDS, means),
-        Text(f"For the first prediction, the model's two constants are {fitted}.", "note"),
+        Text(f"For the first prediction, the share of items that never pass is {fitted}.", "note"),
         Heading("Half of the inputs, forecast from the other half"),
         Grid(["mean error in", ">forecast", ">independent retries", ">ceiling", ">inside the 90% range"], held),
         Text("" if held else "No loop has enough inputs to split."),

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from loopcalc.display import plots
-from loopcalc.display.blocks import Block, Bullets, Columns, Grid, Heading, Picture, Text, Tiles, grid, notes
-from loopcalc.formatting import UNKNOWN, count, ms, number, percent, points, some, usd
-from loopcalc.planning.forecast import AttemptForecast, Bill, Forecast, Forecasts
+from loopcalc.display.blocks import Block, Bullets, Columns, Detail, Grid, Heading, Picture, Text, Tiles, grid, notes
+from loopcalc.formatting import UNKNOWN, count, listed, ms, number, percent, points, some, usd
+from loopcalc.planning.forecast import AttemptForecast, Bill, Forecast, Forecasts, Total
 from loopcalc.planning.sensitivity import Sensitivity, Swing
 from loopcalc.results import Range
 
@@ -25,6 +25,12 @@ def chance(value: float | None) -> str:
     if value is None:
         return UNKNOWN
     return "under 1%" if value < 0.01 else "over 99%" if value > 0.99 else f"{value:.0%}"
+
+
+def left_out(total: Total) -> str:
+    """Empty if every task's bill is known."""
+    names = listed(total.unknown_tasks, 5)
+    return f"The total leaves out {names}, whose bill is unknown." if total.unknown_tasks else ""
 
 
 def _correct(each: Forecast) -> str:
@@ -96,19 +102,26 @@ SWINGS: Columns[Swing] = {
     "input": lambda swing: swing.input,
     ">today": lambda swing: "" if swing.value is None else number(swing.value),
     ">tried": lambda swing: "" if swing.value is None else " to ".join(map(number, swing.tried)),
-    ">bill": lambda swing: " to ".join(map(usd, swing.monthly_cost_usd)),
-    ">p95 wait": lambda swing: " to ".join(map(ms, swing.latency_p95_ms)),
+    ">bill": lambda swing: " to ".join(map(usd, swing.bill_on_basis_usd)),
+    ">wait": lambda swing: " to ".join(map(ms, swing.wait_on_basis_ms)),
     ">verdict flips at": lambda swing: "" if swing.flips_at is None else f"{swing.flips_at:,.10g}",
 }
 
 
 def forecasts(found: Forecasts) -> list[Block]:
-    total, bill = found.total, found.total.monthly_cost_usd
-    sums = ["all tasks", usd(bill.expected), span(bill), usd(total.max_monthly_cost_usd), ""]
+    total, bill = found.total, found.total.known_cost_usd
+    sums = [
+        "known tasks" if total.unknown_tasks else "all tasks",
+        usd(bill.expected),
+        span(bill),
+        usd(total.max_monthly_cost_usd),
+        "",
+    ]
     sums += [usd(total.monthly_budget_usd), chance(total.chance_over_budget), ""]
     return [
         Heading("The monthly bill"),
         grid(found, BILL, sums if len(found) > 1 else None),
+        Text(left_out(total) * (len(found) > 1)),
         Heading("The wait"),
         grid(found, WAIT),
         Heading("The results"),
@@ -173,17 +186,18 @@ def correctness(each: Forecast) -> list[Block]:
 
 def tornadoes(each: Sensitivity) -> list[Block]:
     pictures: list[Block] = []
-    for figure, name, write in (("monthly_cost_usd", "bill", usd), ("latency_p95_ms", "p95 wait", ms)):
-        if (today := getattr(each, figure)) and (most := each.biggest(figure)):
-            takeaway = f"The {name} ({write(today)}) moves most with {most[0].input}"
+    for figure, name, write in (("bill_on_basis_usd", "bill", usd), ("wait_on_basis_ms", "wait", ms)):
+        if (today := getattr(each, figure)) and each.biggest(figure):
+            takeaway = f"How each input moves the {name} that the gate tests, {write(today)}"
             pictures.append(Picture(takeaway, plots.tornado, (each, figure)))
     return pictures or [Text("Nothing can be varied until the forecast has its inputs.", "note")]
 
 
 def sensitivities(found: Sequence[Sensitivity]) -> list[Block]:
+    key = "A flip is the last value that passes, with the other inputs held. Empty: this input alone cannot."
     blocks: list[Block] = []
     for each in found:
-        blocks += [Heading(f"{each.task}: {each.verdict}"), *tornadoes(each)]
-        blocks += [grid(each.swings, SWINGS), Bullets(each.undecided)]
-    key = "A flip is the last value that passes, with the other inputs held. Empty: this input alone cannot."
-    return [*blocks, Text(key, "note"), notes((each.task, each.warnings) for each in found)]
+        basis = Text(f"The bill and the wait are on the {each.basis} basis. {key}", "note")
+        blocks += [Heading(f"{each.task}: {each.verdict}"), Text(each.answer), Bullets(each.undecided)]
+        blocks += [*(tornadoes(each) if each.swings else ()), Detail("Every input", [grid(each.swings, SWINGS), basis])]
+    return [*blocks, notes((each.task, each.warnings) for each in found)]

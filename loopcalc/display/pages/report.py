@@ -22,16 +22,22 @@ MAX_FILES = 12
 def _prospect(found: Prospect, name: str) -> list[Block]:
     match name:
         case "summary":
-            total, planned = found.forecasts.total, found.plan.total.monthly_cost_usd
-            bill = total.monthly_cost_usd
+            total, planned = found.forecasts.total, found.plan.total.known_cost_usd
+            bill = total.known_cost_usd
             tiles = [
                 ("Every task as on the sheet", usd(bill.expected), f"a month; 90% range {outlook.span(bill)}"),
                 ("Its ceiling", usd(total.max_monthly_cost_usd), "if every run used every attempt"),
                 ("As recommended", usd(planned.expected), f"a month; 90% range {outlook.span(planned)}"),
             ]
             guessed = any("assumed" in each.sources.values() for each in found.forecasts)
-            caveat = Text("These figures rest on guesses. The ranges do not cover those being wrong." * guessed, "note")
-            return [Heading("Which tasks deserve a loop", 1), Tiles(tiles), caveat, *verdicts.overview(found.verdicts)]
+            caveat = Text("These figures rest on guesses, which their ranges allow for." * guessed, "note")
+            return [
+                Heading("Which tasks deserve a loop", 1),
+                Tiles(tiles),
+                Text(outlook.left_out(total)),
+                caveat,
+                *verdicts.overview(found.verdicts),
+            ]
         case "actions":
             return [Heading("What to run", 2), *choices.plan(found.plan)]
         case "gates":
