@@ -8,6 +8,7 @@ from benchmarks import commands, functions, logs, sliders
 SEED = int(os.environ.get("SEED", "2027"))
 GROUPS = {
     "engine": lambda: functions.engine(SEED),
+    "pilot": lambda: functions.pilot(SEED),
     "sheet-functions": lambda: functions.on_sheets(SEED),
     "log-functions": lambda: functions.on_logs(SEED),
     "sheet-commands": lambda: commands.on_sheets(SEED),

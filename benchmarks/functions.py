@@ -1,6 +1,8 @@
 """Each Python function, warm, on a small and a large input."""
 
+import asyncio
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -39,7 +41,7 @@ def engine(seed):
         yield f"a forecast, cap {cap}", ours, theirs, f"simulation of 10^6 runs; p95 within {off:.2%} of 10^7 runs"
     tasks = inputs.tasks(30, 5, seed)
     budget = sum(task.monthly_budget_usd for task in tasks) / 4
-    policies = sum(len(Search(*each, 5).policies) for each in read_inputs(tasks)) / 30
+    policies = sum(len(Search.of(*each, 5, shared=True).policies) for each in read_inputs(tasks)) / 30
     ours = timed(lambda: loopcalc.plan(tasks, budget=budget))
     yield (
         f"plan, 30 tasks x {policies:.0f} policies, shared budget",
@@ -47,6 +49,26 @@ def engine(seed):
         timed(lambda: [*map(inputs.simulate, tasks)]),
         "30 simulations",
     )
+
+
+def pilot(seed):
+    """Against a stub that takes 250 ms, with one worker as the baseline."""
+
+    def plain(item, feedback):
+        time.sleep(0.25)
+
+    async def awaited(item, feedback):
+        await asyncio.sleep(0.25)
+
+    for generate in (plain, awaited):
+        seconds, waits = [], []
+        for workers in (16, 1):
+            with tempfile.TemporaryDirectory() as folder:
+                log, items = Path(folder, "log.csv"), range(seed, seed + 64)
+                run = partial(loopcalc.pilot, items, generate, lambda *_: True, {"max_attempts": 1}, log)
+                seconds.append(timed(partial(run, concurrency=workers, progress=False), most=1))
+                waits.append(loopcalc.observe(log)[0].latency_ms.p95)
+        yield f"pilot, 16 workers, {generate.__name__}", *seconds, "one worker; p95 {:.1f} and {:.1f} ms".format(*waits)
 
 
 def on_sheets(seed):

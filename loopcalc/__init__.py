@@ -4,7 +4,8 @@ from loopcalc.api import audit, backtest, compare, forecast, gates, judge, obser
 from loopcalc.errors import InputError, InputWarning
 from loopcalc.model.exits import Exits
 from loopcalc.model.task import Task
-from loopcalc.piloting.pilot import Call, pilot
+from loopcalc.piloting.call import Call
+from loopcalc.piloting.pilot import pilot
 from loopcalc.reporting import report
 from loopcalc.sheets.labels import read_labels
 from loopcalc.sheets.prices import read_prices

@@ -27,9 +27,9 @@ from loopcalc.results import Results
 from loopcalc.sheets.labels import read_labels
 from loopcalc.sheets.prices import as_prices
 from loopcalc.sheets.table import StrPath
-from loopcalc.sheets.tasks import read_tasks
+from loopcalc.sheets.tasks import read_tasks, write_tasks
 
-Sheet = StrPath | Task | Iterable[Task]
+Sheet = StrPath | Task | Iterable[Task] | None
 LogSource = Any
 """A ``Log``, or anything that ``read_log`` takes."""
 LabelSource = StrPath | Sequence[Labels] | None
@@ -68,7 +68,12 @@ def read_log(source: LogSource, *, mapping: StrPath | None = None, prices: Price
     return load(source, read_mapping(mapping), as_prices(prices) or Prices())
 
 
-def as_tasks(tasks: Sheet) -> list[Task]:
+def as_tasks(tasks: Sheet, log: Log | None = None) -> list[Task]:
+    """Without a sheet, the log's tasks, of which everything is then measured."""
+    if tasks is None:
+        if log is None or not log.tasks:
+            raise InputError(Note(Kind.NO_TASKS, log=log is not None), *(log.warnings if log else ()))
+        return [Task(task=name) for name in log.tasks]
     if isinstance(tasks, str | PathLike):
         return read_tasks(tasks)
     return [tasks] if isinstance(tasks, Task) else list(tasks)
@@ -93,8 +98,9 @@ def read_inputs(
     basis: Basis | None = None,
 ) -> Inputs:
     """Each task with its part of the log and of the labels."""
-    rows, prices = [task.replace(basis=basis) if basis else task for task in as_tasks(tasks)], as_prices(prices)
+    sheet, prices = None if tasks is None else as_tasks(tasks), as_prices(prices)
     read = None if log is None else read_log(log, prices=prices)
+    rows = [task.replace(basis=basis) if basis else task for task in as_tasks(sheet, read)]
     labelled = {each.task and name_key(each.task): each for each in _labels(labels)}
     if len(rows) > 1 and None in labelled:
         raise InputError("The labels have no task column, and the sheet has several tasks. Add that column.")
@@ -104,6 +110,9 @@ def read_inputs(
         evidence = Evidence(pricing, labels=labelled.get(name_key(task.task), labelled.get(None)), doubts=unread)
         if read and name:
             evidence = replace(evidence, doubts=unread + read.doubts_of(name)).with_runs(read.attempts(name))
+            evidence = (
+                evidence if task.monthly_volume is not None else evidence.with_volume(read.attempts(name), read.end_s)
+            )
         lacks = {Kind.NOT_IN_LOG: read and not name, Kind.NOT_IN_LABELS: labelled and not evidence.labels}
         inputs.append(
             (task, replace(evidence, notes=(*evidence.notes, *(Note(kind) for kind in lacks if lacks[kind]))))
@@ -112,7 +121,7 @@ def read_inputs(
 
 
 def gates(
-    tasks: Sheet,
+    tasks: Sheet = None,
     log: LogSource = None,
     *,
     labels: LabelSource = None,
@@ -124,7 +133,7 @@ def gates(
     Parameters
     ----------
     tasks
-        A task sheet, one ``Task``, or several.
+        A task sheet, one ``Task``, or several. Without one, the log's tasks.
     log, labels
         What they measure replaces the sheet's guesses. Files, or what ``read_log`` and ``read_labels`` gave.
     prices
@@ -146,7 +155,9 @@ def gates(
     return found[0] if isinstance(tasks, Task) else Results(found)
 
 
-def forecast(tasks: Sheet, log: LogSource = None, *, labels: LabelSource = None, prices: PriceSource = None) -> Any:
+def forecast(
+    tasks: Sheet = None, log: LogSource = None, *, labels: LabelSource = None, prices: PriceSource = None
+) -> Any:
     """What will it cost, and how long will it take?
 
     Parameters
@@ -173,13 +184,15 @@ def forecast(tasks: Sheet, log: LogSource = None, *, labels: LabelSource = None,
     return found[0] if isinstance(tasks, Task) else _forecast.Forecasts(tuple(found), _forecast.total_of(found))
 
 
-def observe(log: LogSource) -> _observe.Observation:
+def observe(log: LogSource, *, save: StrPath | None = None) -> _observe.Observation:
     """What happened in this log?
 
     Parameters
     ----------
     log
         A ``Log``, or anything that ``read_log`` takes.
+    save
+        A new CSV file for a task sheet, with what the log measures and blanks for what only you know.
 
     Returns
     -------
@@ -191,7 +204,12 @@ def observe(log: LogSource) -> _observe.Observation:
     >>> loopcalc.observe("data/pilot/log.csv").tasks[0].passes
     (39, 5, 2, 1)
     """
-    return _observe.observe(read_log(log))
+    read = read_log(log)
+    if save is not None:
+        from loopcalc.logs.draft import draft
+
+        write_tasks(as_tasks(None, read) and draft(read), save)
+    return _observe.observe(read)
 
 
 def judge(labels: LabelSource, *, min_agreement: float = 0.8) -> Results[_judge.Judgement]:
@@ -218,7 +236,7 @@ def judge(labels: LabelSource, *, min_agreement: float = 0.8) -> Results[_judge.
 
 
 def sensitivity(
-    tasks: Sheet,
+    tasks: Sheet = None,
     log: LogSource = None,
     *,
     labels: LabelSource = None,
@@ -246,7 +264,7 @@ def sensitivity(
 
 
 def plan(
-    tasks: Sheet,
+    tasks: Sheet = None,
     log: LogSource = None,
     *,
     budget: float | None = None,
@@ -280,7 +298,12 @@ def plan(
 
 
 def compare(
-    tasks: Sheet, log: LogSource = None, *, labels: LabelSource = None, prices: PriceSource = None, risks: bool = False
+    tasks: Sheet = None,
+    log: LogSource = None,
+    *,
+    labels: LabelSource = None,
+    prices: PriceSource = None,
+    risks: bool = False,
 ) -> Results[_compare.Design]:
     """Which design confirms the most items, and at what cost?
 
@@ -304,7 +327,7 @@ def compare(
     return (_compare.under_each_risk if risks else _compare.compare)(read_inputs(tasks, log, labels, prices))
 
 
-def audit(log: LogSource, tasks: Sheet | None = None) -> Results[_audit.TaskAudit]:
+def audit(log: LogSource, tasks: Sheet = None) -> Results[_audit.TaskAudit]:
     """Is the loop misbehaving?
 
     Parameters

@@ -23,7 +23,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Tasks = Annotated[Path, Argument(help="The task sheet: CSV, TSV or XLSX.", show_default=False)]
+Tasks = Annotated[
+    Path | None, Argument(help="The task sheet: CSV, TSV or XLSX. Without one, the log's tasks.", show_default=False)
+]
 Logs = Annotated[list[str], Argument(metavar="LOG...", help="Files, folders or globs.", show_default=False)]
 Log = Annotated[list[str] | None, Option(help="A log, whose measurements replace guesses. Repeatable.")]
 Labels = Annotated[Path | None, Option(help="The evaluator's verdicts beside people's.")]
@@ -64,7 +66,7 @@ def lab(context: typer.Context, folder: Annotated[str, Argument(metavar="[DIR]")
 
 @app.command()
 def gates(
-    tasks: Tasks,
+    tasks: Tasks = None,
     log: Log = None,
     labels: Labels = None,
     prices: Prices = None,
@@ -81,7 +83,7 @@ def gates(
 
 @app.command()
 def forecast(
-    tasks: Tasks,
+    tasks: Tasks = None,
     log: Log = None,
     labels: Labels = None,
     prices: Prices = None,
@@ -93,9 +95,17 @@ def forecast(
 
 
 @app.command()
-def observe(logs: Logs, prices: Prices = None, mapping: Mapping = None, as_json: Json = False) -> None:
+def observe(
+    logs: Logs,
+    save: Annotated[Path | None, Option(help="Draft a task sheet (CSV) from the logs.")] = None,
+    prices: Prices = None,
+    mapping: Mapping = None,
+    as_json: Json = False,
+) -> None:
     """What happened in these logs?"""
-    _answer(api.observe(_log(logs, mapping, prices)), as_json)
+    _answer(api.observe(_log(logs, mapping, prices), save=save), as_json)
+    if save:
+        print(terminal.printable(f"Wrote {save}. Its blank columns are yours to fill in."), file=sys.stderr)
 
 
 @app.command()
@@ -110,7 +120,7 @@ def judge(
 
 @app.command()
 def sensitivity(
-    tasks: Tasks,
+    tasks: Tasks = None,
     log: Log = None,
     labels: Labels = None,
     prices: Prices = None,
@@ -127,7 +137,7 @@ def sensitivity(
 
 @app.command()
 def plan(
-    tasks: Tasks,
+    tasks: Tasks = None,
     budget: Annotated[
         float | None, Option(metavar="USD", help="One monthly budget, in place of the tasks' own.")
     ] = None,
@@ -151,7 +161,7 @@ def plan(
 
 @app.command()
 def compare(
-    tasks: Tasks,
+    tasks: Tasks = None,
     risks: Annotated[bool, Option("--risks", help="Compare each task under the three risk profiles.")] = False,
     log: Log = None,
     labels: Labels = None,
@@ -183,8 +193,10 @@ def backtest(logs: Logs, prices: Prices = None, mapping: Mapping = None, as_json
 
 @app.command()
 def report(
-    tasks: Tasks,
-    out: Annotated[Path, Option(metavar="DIR", help="The folder to write into.", show_default=False)],
+    tasks: Tasks = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder. Default: reports/MONTH or reports/plan.")
+    ] = None,
     month: Annotated[str | None, Option(metavar="YYYY-MM", help="Set this month of the log against the plan.")] = None,
     timezone: Annotated[str, Option(help="The zone in which months are cut.")] = "UTC",
     previous: Annotated[Path | None, Option(help="Last month's report.json, to see whether its range held.")] = None,
@@ -204,6 +216,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write report.html, report.ipynb, report.json and CSV tables."""
+    out = out or Path("reports", month or "plan")
     found = reporting.report(
         tasks, log, out=out, notebook=notebook, labels=labels, prices=prices, mapping=mapping, basis=basis,
         month=month, timezone=timezone, previous=previous, invoice=invoice,

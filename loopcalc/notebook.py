@@ -15,10 +15,9 @@ from loopcalc.display.pages.report import section
 from loopcalc.display.terminal import as_text
 from loopcalc.errors import InputError, did_you_mean
 from loopcalc.reporting.figures import Report
-from loopcalc.reporting.files import FILE_PARAMETERS
+from loopcalc.reporting.files import FILE_PARAMETERS, PARAMETERS
 from loopcalc.results import Result
 
-PARAMETERS = (*FILE_PARAMETERS, "basis", "month", "timezone", "invoice")
 INJECTED = "# Parameters\n"
 
 
@@ -51,7 +50,7 @@ def parameters(namespace: dict[str, Any]) -> dict[str, Any]:
     for at, cell in enumerate(history):
         if cell.startswith(INJECTED):
             declared = _assigned(history[:at])
-            unknown = [name for name in _assigned([cell]) if name not in declared]
+            unknown = [name for name in _assigned([cell]) if name not in declared and namespace.get(name) is not None]
             if unknown:
                 raise InputError(
                     *(f"The notebook has no parameter named {name}.{did_you_mean(name, declared)}" for name in unknown)

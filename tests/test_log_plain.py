@@ -275,7 +275,7 @@ def test_an_attempt_that_is_missing_is_taken_to_be_like_the_next(typed):
     log, observed = read_log(path), seen(path)
     same(log.attempts("a").stages["generation"].usd, [1, 1, 2, 4, 8, 8])
     assert (observed.tasks[0].cost_usd, observed.totals.cost_usd) == (15, 31)
-    assert "a: The log skips 2 attempts." in log.warnings[0]
+    assert "a: The log skips 2 attempts." in "".join(log.warnings)
 
 
 def test_the_runs_of_an_item_are_joined_in_time_order(typed):

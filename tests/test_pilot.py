@@ -1,10 +1,13 @@
 """The pilot on synthetic loops. Most run on a clock that only their own calls move."""
 
+import asyncio
 import csv
 import importlib
 import json
 import subprocess
 import sys
+import threading
+import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +22,7 @@ from hypothesis import strategies as st
 import loopcalc
 from loopcalc import Call, Exits, InputError, InputWarning, Task, pilot
 
-MODULE = importlib.import_module("loopcalc.piloting.pilot")
+MODULE = importlib.import_module("loopcalc.piloting.runner")
 THREE = Exits(max_attempts=3)
 both_formats = pytest.mark.parametrize("name", ["log.csv", "log.jsonl"])
 
@@ -221,9 +224,14 @@ def test_a_limit_is_not_void_when_costs_are_unknown(log, answer):
     assert len(rows_of(log)) == 2
 
 
-def test_a_limit_says_that_it_takes_a_bare_verdict_for_free(log):
-    with pytest.warns(InputWarning, match="evaluate reports no cost"):
-        assert pilot([1], lambda *_: Call(1, cost_usd=1), never, THREE, log, max_cost_usd=5).finished == 1
+def test_a_judge_of_unknown_cost_cannot_run_under_a_limit(log):
+    def run(evaluate):
+        return pilot([1, 2], lambda *_: Call(1, cost_usd=1), evaluate, THREE, log, max_cost_usd=9)
+
+    with pytest.raises(InputError, match="evaluate reports no cost"):
+        run(never)
+    assert len(rows_of(log)) == 2
+    assert run(lambda *_: Call(passed=False, cost_usd=0)).finished == 2
 
 
 def test_an_outage_does_not_use_up_every_item(log):
@@ -373,3 +381,74 @@ def test_usage_of_unknown_meaning_is_named_and_stops_a_pilot_under_a_limit(log):
 
     with pytest.warns(InputWarning, match="searches"), pytest.raises(InputError, match="no known cost"):
         pilot(range(3), generate, lambda *_: Call(passed=True, cost_usd=0), THREE, log, max_cost_usd=1)
+
+
+# The fields of each SDK's own response object, as its model_dump gives them, less those that were empty.
+RESPONSES = [
+    (
+        {"choices": [], "model": "gpt-4o-2024-08-06"}
+        | {
+            "usage": {"completion_tokens": 100, "prompt_tokens": 2000, "prompt_tokens_details": {"cached_tokens": 1024}}
+        },
+        976 * 2.5 + 1024 * 1.25 + 1000,
+    ),
+    (
+        {"output": [], "model": "gpt-5", "service_tier": "flex", "usage": {"input_tokens": 1000, "output_tokens": 100}},
+        1125,
+    ),
+    ({"content": [], "model": "claude-sonnet-4-5", "usage": ANTHROPIC | WRITES}, 150 + 3000 + 1500 + 6000),
+    (
+        {"model_version": "gemini-2.5-flash"}
+        | {"usage_metadata": {"prompt_token_count": 4000, "candidates_token_count": 800, "thoughts_token_count": 600}},
+        4000 * 0.3 + 1400 * 2.5,
+    ),
+]
+
+
+@pytest.mark.parametrize(("response", "millionths"), RESPONSES)
+def test_usage_is_read_from_a_response(log, response, millionths):
+    done = pilot([1], lambda *_: Call("an answer", response=response), lambda *_: True, THREE, log)
+    assert done.cost_usd == loopcalc.observe(log).totals.cost_usd == pytest.approx(millionths / 1e6)
+
+
+def test_each_item_runs_under_each_model(log):
+    def generate(item, feedback, model):
+        return Call(model, input_tokens=10, output_tokens=1)
+
+    for models, runs in ((["small"], 3), (["small", "large"], 6)):
+        done = pilot(["a", "b", "c"], generate, lambda _, answer: answer == "large", THREE, log, models=models)
+        assert done.finished == runs
+    rows = pd.read_csv(log).query("stage == 'generation'")
+    assert rows.groupby("model")["input_id"].agg(["nunique", "size"]).to_numpy().tolist() == [[3, 3], [3, 9]]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_workers_run_side_by_side_also_inside_a_running_event_loop(log, is_async):
+    together = (asyncio if is_async else threading).Barrier(8)
+
+    def plain(item, feedback):
+        together.wait(30)
+
+    async def awaited(item, feedback):
+        await asyncio.wait_for(together.wait(), 30)
+
+    async def as_in_a_notebook():
+        return pilot(range(24), awaited if is_async else plain, lambda *_: True, THREE, log, concurrency=8)
+
+    done = asyncio.run(as_in_a_notebook())
+    assert (done.exits["quality"], done.errors, len(rows_of(log))) == (24, 0, 48)
+
+
+def test_time_in_the_queue_is_no_latency_and_calls_in_flight_count_against_the_limit(log):
+    def generate(item, feedback):
+        time.sleep(0.02)
+        return Call(item, cost_usd=1)
+
+    with pytest.warns(InputWarning, match="stopped early"):
+        done = pilot(
+            range(99), generate, lambda *_: Call(passed=True, cost_usd=0), THREE, log, concurrency=4, max_cost_usd=22
+        )
+    assert (done.cost_usd, done.finished) == (22, 22)
+    rows = pd.read_csv(log, parse_dates=["started_at"])
+    # The last item began long after the first, and none of that is in its time.
+    assert rows["latency_ms"].median() < (rows["started_at"].max() - rows["started_at"].min()).total_seconds() * 500

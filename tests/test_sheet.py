@@ -127,7 +127,9 @@ def test_a_task_may_be_called_total(read):
 
 def test_formulas_are_saved_as_text(tmp_path):
     write_tasks([Task(task="=1+1", min_gain=-0.5, own_columns=(("@note", "+x"),))], tmp_path / "out.csv")
-    assert list(csv.reader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())) == [
+    assert [
+        row[:1] + row[5:] for row in list(csv.reader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines()))
+    ] == [
         ["task", "min_gain", "'@note"],
         ["'=1+1", "-0.5", "'+x"],
     ]

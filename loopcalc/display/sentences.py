@@ -55,6 +55,9 @@ class Kind(Enum):
     # What the figures rest on.
     FROM_RISK = "Assumed from the risk {risk}: {exits:columns}."
     CAP_FROM_LOG = "The sheet has no max_attempts; {cap} is the log's most."
+    VOLUME_FROM_LOG = "The sheet has no monthly_volume; {volume:count} is the rate of the log's last {days:some day}."
+    FEW_DAYS = "The volume rests on only {days:some day} of the log, so the bill may be far off. Give monthly_volume."
+    NO_TASKS = "There is no task: {log:?the log has no runs to make one from, so }give a task sheet or a log of runs."
     NOT_IN_LOG = "The log has no runs of this task, so the sheet's guesses stand."
     NOT_IN_LABELS = "The labels have no rows of this task, so the sheet's guesses stand."
     MODEL_CHANGED = "The model changed on {day}, so only the {runs:count} runs since then are used."
@@ -275,6 +278,25 @@ class Kind(Enum):
         "Evaluation rows with no model, tokens or cost, taken for checks in code that cost nothing: {found:count}."
     )
     LOGGED_COST_WINS = "The logged cost of {found:few} is used, not that in {file}."
+    LOOP_FOUND = (
+        "No attempt is logged, so each repeat of {step} is taken to be a retry{judge:?, and {judge} its evaluator}."
+    )
+    NO_LOOP_FOUND = (
+        "No loop was found, so each run is one attempt. Its calls are {steps:ten}. If it does retry, a mapping can say "
+        'how: {name:?[stages] evaluation = "{name}" for the span that checks the answer, or }'
+        '{model:?[models] evaluation = "{model}" for the model that checks it, or }'
+        '[columns] attempt = "where.it.is.logged".'
+    )
+    VERDICTS_FROM_RETRIES = (
+        "No verdict is logged, so a retried attempt had failed, and a run that stopped before attempt {cap} with no "
+        "error had passed.{raises:? At the cap, a run with an error had failed and one without had passed.}"
+        "{unknown:? The outcome of {unknown:some run} at the cap is unknown: log passed to settle it.}"
+    )
+    ONLY_CALLS = (
+        "This log has calls but no runs, so it tells spend and not retries, pass rates or a run's wait. "
+        "Add task and run_id to each row, and if you can attempt and passed."
+    )
+    SUMMED_ROWS = "Rows that are totals of many calls: {found:count}. Each counts as one, at the rate of short calls."
     OF_TASKS = "{tasks:few}: {note}"
     FILES_NOT_READ = "These files were not read, as their names do not end like a log's: {found:few}."
     OTHER_LOG_RECORDS = "OTLP log records that are not evaluations"
@@ -290,6 +312,10 @@ class Kind(Enum):
     )
     UNKNOWN_USAGE = "calls with a usage key of unknown meaning: {keys:few}. Name it under [usage] in a mapping"
     UNKNOWN_USAGE_IN_PILOT = "A call's cost is unknown, as is the meaning of {keys:few} in its usage. Give cost_usd."
+    JUDGE_OF_UNKNOWN_COST = (
+        "max_cost_usd cannot be kept: evaluate reports no cost. Return a Call with its response, or with cost_usd=0 "
+        "if it is a check in code. The log can then be resumed."
+    )
     REFUSED_CALLS = "Failed calls whose tokens only the trace store had counted, and which cost nothing: {found:count}."
     COST_FAR_OFF = (
         "The logged cost of {found:some call} of {models:few} is {usd:usd}, where the tokens' price is {listed:usd}. "

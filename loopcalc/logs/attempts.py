@@ -184,6 +184,8 @@ def _fetch(db: Database) -> Columns:
     columns: Columns = db.connection.execute(f"""
         SELECT hash(task) AS task, hash(run_id) AS run, number AS attempt,
             bool_or(timed AND NOT generates) AS evaluated,
+            bool_or(run_failed) OR NOT bool_or(answers) AND bool_or(failed) AS error,
+            bool_or(item_state NOTNULL OR item_id NOTNULL) AS in_stages,
             hash(max(CASE WHEN answers THEN hash(model) END),
                 max(CASE WHEN is_call AND NOT failed AND NOT generates THEN hash(model) END)) AS models,
             coalesce(min(CASE WHEN false THEN 0 {exits} END), -1)::TINYINT AS stop,

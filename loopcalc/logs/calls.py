@@ -9,11 +9,13 @@ PUBLIC = (*LABELS, "started_at", "ended_at", "latency_ms", "model", *TOKENS, "is
 # What a table may lack, and its value there.
 _DEFAULTS = {
     **dict.fromkeys((*AUDIT, "stop_reason", "provider", "tier", "unread_key"), "NULL::VARCHAR"),
-    **dict.fromkeys((*TOKENS[2:], "total_tokens"), "NULL::INTEGER"),
+    **dict.fromkeys((*TOKENS[2:], "total_tokens"), "NULL::BIGINT"),
     **dict.fromkeys(("only_time", "run_started_at", "run_ended_at"), "NULL::TIMESTAMP"),
     "score": "NULL::DOUBLE",
     "correct": "NULL::BOOL",
     "timed": "is_call OR latency_ms IS NOT NULL",
+    "run_failed": "false",
+    "summed": "false",
     "uncosted": "0",
     "unexplained_tokens": "0",
 }

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from loopcalc.logs.scans import Texts
 
 MAX_ATTEMPTS = 10_000
-MAX_TOKENS = 500_000_000
+MAX_TOKENS = 10**12
 MAX_USD = 100_000
 MAX_LATENCY = 10**10
 MAX_NAME_CHARACTERS = 200
@@ -49,10 +49,10 @@ SPAN = (
     "usage",
 )
 # What only the shipped mappings have.
-INNER = ("emitter", "cost_lines", "sent_usage")
+INNER = ("emitter", "finish_reason", "requests", "cost_lines", "sent_usage")
 OBJECTS = ("usage", "older_usage", "cost_lines", "sent_usage")
 SCORE = ("call_id", "trace_id", "span_id", "response_id", "name", "value", "label", "kind", "updated_at")
-FLAGS = ("call", "agent", "evaluator", "failed", "batch", "free", "repeat")
+FLAGS = ("call", "agent", "tool", "evaluator", "failed", "batch", "free", "repeat")
 NUMERIC = ("count", "usd", "ms", "number")
 STAGES = {
     "generation": ("generation", "generate", "generator", "gen"),
@@ -181,7 +181,7 @@ def checks(texts: "Texts", layout: "Layout") -> list[tuple[str, str, str]]:
         empty = {"task": "task", "run_id": "run_id", "attempt": "coalesce(t_attempt, if(stage = 'overhead', '', NULL))"}
         found += [(name, f"{value} IS NULL", "'this is empty.'") for name, value in empty.items()]
         found.append(("ended_at", "ended_at < started_at", "'this is before started_at. Are they swapped?'"))
-    elif layout.table == "spans" and layout.format != "table":
+    elif layout.table == "spans" and not layout.is_own:
         name = "trace_id" if layout.whole_trace else "call_id"
         found.append((name, f"{name} IS NULL", "'this is empty.'"))
         if layout.format == "Langfuse" and not layout.whole_trace:

@@ -12,7 +12,7 @@ from loopcalc import formatting
 from loopcalc.errors import MAX_PROBLEMS, InputError
 from loopcalc.logs import fields, otlp, scans
 from loopcalc.logs.database import Database
-from loopcalc.logs.mapping import Layout, Mapping
+from loopcalc.logs.mapping import CALLS, Layout, Mapping
 from loopcalc.logs.normalize import respell
 from loopcalc.logs.records import NOT_A_LOG, nested
 from loopcalc.logs.rows import stored
@@ -105,12 +105,15 @@ class Loader:
         if rows:
             self.rows[table] += rows
             self.formats.add(layout.format)
+        if rows and layout.format == CALLS and not self._has(texts, "run_id") and not self._has(texts, "trace_id"):
+            self.db.doubt(True, Kind.ONLY_CALLS)
         if layout.format == "Phoenix" and rows == PHOENIX_LIMIT * files:
             self.db.doubt(PHOENIX_LIMIT, Kind.PHOENIX_LIMIT)
         if table == "spans":
-            for name in sorted(self.unseen & layout.paths.keys()):
-                if self.db.rows(f"SELECT 1 FROM ({texts.query}) WHERE t_{name} IS NOT NULL LIMIT 1"):
-                    self.unseen.remove(name)
+            self.unseen -= {name for name in self.unseen & layout.paths.keys() if self._has(texts, name)}
+
+    def _has(self, texts: scans.Texts, field: str) -> bool:
+        return bool(self.db.rows(f"SELECT 1 FROM ({texts.query}) WHERE t_{field} IS NOT NULL LIMIT 1"))
 
     def unmatched(self, names: list[str]) -> list[str]:
         """What is wrong with files that each read well: no calls, or a mapping that does not fit them."""

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from loopcalc import formatting
 from loopcalc.errors import InputError, did_you_mean
@@ -76,6 +79,13 @@ class Log:
     def tasks(self) -> tuple[str, ...]:
         """The tasks that have at least one run."""
         return tuple(self._attempts)
+
+    @cached_property
+    def end_s(self) -> float:
+        """When its last run began, in seconds since 1970; NaN without times."""
+        return float(
+            np.fmax.reduce([np.fmax.reduce(each.started_s) for each in self._attempts.values()], initial=np.nan)
+        )
 
     def attempts(self, task: str) -> LoggedRuns:
         if task not in self._attempts:

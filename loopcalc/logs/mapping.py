@@ -22,10 +22,12 @@ SECTIONS = {
     "columns": SPAN,
     "when": FLAGS,
     "stages": tuple(STAGES),
+    "models": tuple(STAGES),
     "scores": (*VERDICTS, "pass_at"),
     "words": ("passed", "failed"),
     "usage": USAGE,
 }
+CALLS = "log of calls"
 SETTINGS = ("format", "task", "votes", "input_excludes_cache")
 
 Paths = dict[str, tuple[str, ...]]
@@ -76,13 +78,21 @@ class Layout:
     """The user's own words for a verdict, in lower case."""
 
     def matches(self, columns: Collection[str]) -> bool:
+        # With an attempt it is meant as a plain log, and is told what it lacks.
+        if self.format == CALLS and "attempt" in columns:
+            return False
         return any(all(squashed(name) in columns for name in names) for names in self.recognise)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether users write this format themselves."""
+        return self.format in ("plain log", "table", CALLS)
 
     def holds_usage(self, column: str) -> bool:
         """Whether this column is one key of a usage record that was flattened, or a token count under an SDK's name."""
-        if "usage" not in self.paths:
-            counts = "token" in column.lower() and meaning(column).kind in USAGE[:-1]
-            return self.table != "scores" and counts and squashed(column) not in self.columns
+        counts = self.is_own and "token" in column.lower() and meaning(column).kind in USAGE[:-1]
+        if counts or "usage" not in self.paths:
+            return counts and squashed(column) not in self.columns
         places = (squashed(column[: dot.start()]) for dot in re.finditer(r"\.", column))
         return not set(map(squashed, self.paths["usage"])).isdisjoint(places)
 
@@ -107,6 +117,7 @@ class Mapping:
     """What the user mapped."""
     task: str | None = None
     stages: Paths = field(default_factory=dict)
+    models: Paths = field(default_factory=dict)
     scores: Paths = field(default_factory=dict)
     pass_at: float | None = None
     usage: Paths = field(default_factory=dict)
@@ -156,6 +167,11 @@ def read_mapping(source: StrPath | None) -> Mapping:
         layouts = [*layouts, *_layouts("table", table, own, {}), plain]
     else:
         layouts.insert(0, plain)
+    if not columns:
+        spec = _shipped("calls")
+        named: Paths = {name: (name,) for name in (*PLAIN, "trace_id")}
+        named |= {name: named.get(name, ()) + paths for name, paths in _paths(spec["columns"]).items()}
+        layouts += _layouts("calls", spec | {"columns": {name: list(paths) for name, paths in named.items()}}, own, {})
     words = {
         word.lower(): verdict == "passed" for verdict, given in _paths(own.get("words", {})).items() for word in given
     }
@@ -164,6 +180,7 @@ def read_mapping(source: StrPath | None) -> Mapping:
         layouts=tuple(replace(layout, words=words) for layout in layouts),
         columns=columns,
         stages=_paths(own.get("stages", {})),
+        models=_paths(own.get("models", {})),
         scores=names,
         pass_at=pass_at,
         usage=_paths(own.get("usage", {})),

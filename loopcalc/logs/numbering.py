@@ -1,11 +1,13 @@
 """Finds the attempts of traces that do not number them."""
 
+from loopcalc.logs import shapes
 from loopcalc.logs.database import Database, literals
 from loopcalc.notes import Kind
 
 
 def number_attempts(db: Database) -> None:
     """Give an attempt to the rows that have none, where their task is a loop."""
+    shapes.find_loops(db)
     tasks = db.rows("""
         SELECT task, bool_or(by_name), count(attempt) < count(*) AND (
             count(attempt) > 0 OR NOT bool_and(by_name) OR count(passed) > 0

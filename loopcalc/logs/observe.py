@@ -7,6 +7,7 @@ import numpy as np
 from loopcalc.logs.log import Accounting, Log
 from loopcalc.model.exits import EXITS
 from loopcalc.model.logged_runs import LoggedRuns
+from loopcalc.model.pass_rates import extend
 from loopcalc.model.runs import Bools, Floats, Ints, optional
 from loopcalc.notes import Note
 from loopcalc.results import Latency, Result, Results
@@ -40,6 +41,8 @@ class ObservedTask(Totals):
     """Runs that stop unpassed before the cap, or without a verdict, and give no reason."""
     pass_rate: float | None
     """An unfinished run counts as ending like the runs that went on from where it stopped."""
+    pass_rate_bounds: dict[str, float] | None
+    """Where runs reached the cap with no verdict. They count as passing at the extrapolated rate."""
     exits: dict[str, float] | None
     pass_rates: tuple[float | None, ...] | None
     """``passes`` over ``verdicts``, which count the runs that had not passed before."""
@@ -139,7 +142,18 @@ def _task(task: str, attempts: LoggedRuns, totals: Totals) -> ObservedTask:
     exit = _exits(attempts, last, passed)
     finished = exit != UNFINISHED if has_outcomes else np.ones(runs, dtype=bool)
     reached = np.minimum(passed_on, attempts.attempt[last] - (~finished & np.isnan(attempts.passed[last])))
-    exits = _shares(exit, reached) if has_outcomes and finished.any() else None
+    undecided = ~finished & (attempts.attempt[last] == longest) & (longest > 1) & (not verdicts[-1])
+    # Where no run at the cap has a verdict, they are known to have ended there, and only their outcome is not.
+    exit[undecided], reached[undecided], finished[undecided] = EXITS.index("cap"), longest, True
+    exits, bounds = _shares(exit, reached) if has_outcomes and finished.any() else None, None
+    if exits and undecided.any():
+        share = min(exits["cap"], float(undecided.sum() / finished.sum()))
+        known = verdicts > 0
+        gain = (
+            share * extend(longest, passes[known] / verdicts[known], verdicts[known]).rates[-1] if known.any() else 0.0
+        )
+        bounds = {"low": exits["quality"], "high": exits["quality"] + share}
+        exits |= {"quality": exits["quality"] + gain, "cap": exits["cap"] - gain}
 
     checked = np.maximum.reduceat(np.where(np.isnan(attempts.correct), -1, np.arange(len(attempts.run))), first)
     correct = attempts.correct[checked[checked >= 0]]
@@ -154,6 +168,7 @@ def _task(task: str, attempts: LoggedRuns, totals: Totals) -> ObservedTask:
         passed_runs=int(passed.sum()),
         unfinished_runs=int(runs - finished.sum()),
         pass_rate=exits["quality"] if exits else None,
+        pass_rate_bounds=bounds,
         exits=exits,
         pass_rates=ratios(passes, verdicts) if judged.any() else None,
         passes=tuple(passes.tolist()),

@@ -15,7 +15,7 @@ EVALUATION = "gen_ai.evaluation.result"
 _ALIASES = {"batches": "resourceSpans", "instrumentationLibrarySpans": "scopeSpans", "instrumentationLibrary": "scope"}
 _OPENINFERENCE = r"(trace\.)?(evaluations\.\d+\.evaluation|annotations\.\d+\.annotation)\."
 
-_VALUE = "STRUCT(stringValue TEXT, intValue TEXT, doubleValue TEXT, boolValue TEXT, kvlistValue JSON)"
+_VALUE = "STRUCT(stringValue TEXT, intValue TEXT, doubleValue TEXT, boolValue TEXT, arrayValue TEXT, kvlistValue JSON)"
 _PAIRS = f"attributes STRUCT(key TEXT, value {_VALUE})[]"
 _RECORD = f"""STRUCT(traceId TEXT, spanId TEXT, parentSpanId TEXT, name TEXT, eventName TEXT, startTimeUnixNano TEXT,
     endTimeUnixNano TEXT, status STRUCT(code TEXT), {_PAIRS}, events STRUCT(name TEXT, {_PAIRS})[],
@@ -35,7 +35,8 @@ CREATE MACRO microseconds(ns) AS nullif(coalesce((try_cast(ns AS UBIGINT) // 100
 CREATE MACRO unquoted(x) AS CASE WHEN prefix(x, '"') AND json_valid(x) THEN x ->> '$' ELSE x END;
 CREATE MACRO wanted(pairs, pattern) AS [
     {key: pair.key, text: CASE WHEN pair.value.kvlistValue NOTNULL THEN error('an object, to be normalized') ELSE
-        coalesce(unquoted(pair.value.stringValue), pair.value.intValue, pair.value.doubleValue, pair.value.boolValue)
+        coalesce(unquoted(pair.value.stringValue), pair.value.intValue, pair.value.doubleValue, pair.value.boolValue,
+            pair.value.arrayValue)
     END} FOR pair IN pairs IF regexp_matches(pair.key, pattern)];
 CREATE MACRO text_of(pairs, name) AS [pair.text FOR pair IN pairs IF pair.key = name][1];
 """

@@ -16,7 +16,7 @@ def account(db: Database, lookups: list[Lookup], prices: Prices) -> None:
     far = f"logged_usd NOTNULL AND listed_usd > 0 AND (usd > {FAR} * listed_usd OR usd < listed_usd / {FAR})"
     low = "uncosted > 0 AND logged_usd > 0 AND NOT completed AND coalesce(usd < 0.99 * listed_usd, true)"
     groups = db.records(
-        f"""SELECT task, model, seller, tier, lookup, unread_key, is_call, unpriced, completed,
+        f"""SELECT task, model, seller, tier, lookup, unread_key, is_call, unpriced, completed, summed,
             attempt ISNULL AS outside, logged_usd NOTNULL AS logged, second ISNULL AS undated,
             (input_tokens + coalesce(output_tokens, 0) > 0 AND (output_tokens NOTNULL OR lookup ISNULL)) IS TRUE
                 AS has_tokens,
@@ -51,6 +51,7 @@ def account(db: Database, lookups: list[Lookup], prices: Prices) -> None:
     lists = [prices.file_name] * (True in own) + ([Prices().version] if False in own else [])
     db.assume(count(among=[group for group, _ in computed]), Kind.PRICED_FROM_TOKENS, lists=lists)
     db.assume(count("undated", among=[group for group, _ in computed]), Kind.UNDATED_CALLS)
+    db.doubt(count("summed"), Kind.SUMMED_ROWS)
     db.assume(count("completed"), Kind.COSTS_COMPLETED)
     db.assume(count("unexplained"), Kind.PROBABLY_THINKING)
     db.assume(count("check"), Kind.CHECKS_IN_CODE)

@@ -92,15 +92,16 @@ def _at_list_price(db: Database, calls: str, prices: Prices, view: str) -> list[
         if step < DAY_S
     )
     db.run(f"""
-        CREATE TEMP VIEW {view} AS SELECT calls.*, lookup,
+        CREATE TEMP VIEW {view} AS SELECT calls.* EXCLUDE (size), lookup,
             CASE WHEN input_tokens NOTNULL AND (output_tokens NOTNULL OR failed OR output_mtok = 0)
                 AND input_tokens + coalesce(output_tokens, 0) > 0 AND unread_key ISNULL
                 THEN {_cost(True)} END AS listed_usd,
             CASE WHEN uncosted > 0 THEN {_cost(False)} END AS lined_usd
-        FROM ({calls}) AS calls LEFT JOIN (
+        -- A day's total is many calls, none of them known to be long.
+        FROM (SELECT *, if(summed, 0, input_tokens) AS size FROM ({calls})) AS calls LEFT JOIN (
             SELECT *, hash(of_model, of_seller, of_tier, slot) AS key FROM {view}_rates
         ) ON key = hash(model, seller, tier, coalesce(CASE {off_peak} WHEN true THEN second // {DAY_S} END, -1))
-            AND input_tokens > from_tokens AND input_tokens <= upto_tokens""")
+            AND size > from_tokens AND size <= upto_tokens""")
     return lookups
 
 

@@ -20,7 +20,7 @@ PAGES = (*CHILDREN, "data", "items", "runs", "spans", "results", "traces")
 """The keys under which a page or a download may have an empty list."""
 NOT_A_LOG = (
     "this is not a log that loopcalc knows. A plain log has the columns task, run_id and attempt; "
-    "any other table needs a mapping."
+    "a log of calls has a model and its tokens; any other table needs a mapping."
 )
 
 Record = dict[str, Any]
@@ -134,11 +134,11 @@ def nested(name: str, values: Values, mapping: Mapping, problems: list[str], db:
         elif value and not groups and not any(value.get(key) == [] for key in PAGES):
             problems.append(f"{name}, row {number}: {NOT_A_LOG}")
         db.pages.add(value, groups[0].layout.table if groups else None)
-        # A mapping's columns may fit a summary too. The rows are where the most of them are found.
-        fits = {group: _mapped_in(group.records, mapping) for group in groups if group.layout.format == "table"}
-        best = {group.place for group, fit in fits.items() if fit == max(fits.values())} if len(fits) > 1 else None
+        # A summary may have the rows' columns too. The rows are where the most are found, and then the most records.
+        own = [group for group in groups if group.layout.is_own and group.layout.table == "spans"]
+        best = _place_of_rows(own, mapping) if len(own) > 1 else None
         for group in groups:
-            if best and group in fits and group.place not in best:
+            if best is not None and group.layout is own[0].layout and group.place not in best:
                 db.pass_over(len(group.records), Kind.BESIDE_MAPPED_ROWS, place=group.place[1:61])
             else:
                 yield from ((number, group.layout, record) for record in group.records)
@@ -149,6 +149,16 @@ class _Group:
     place: str
     layout: Layout
     records: list[Record]
+
+
+def _place_of_rows(groups: list[_Group], mapping: Mapping) -> set[str]:
+    fits: dict[str, tuple[int, int]] = {}
+    for group in groups:
+        columns, records = fits.get(group.place, (0, 0))
+        fits[group.place] = max(columns, _mapped_in(group.records, mapping)), records + len(group.records)
+    most = max(fits.values())
+    # Lists side by side, such as one for each model, are all rows.
+    return {place for place, (columns, records) in fits.items() if columns == most[0] and (records > 1 or most[1] == 1)}
 
 
 def _mapped_in(records: list[Record], mapping: Mapping) -> int:

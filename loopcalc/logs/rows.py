@@ -16,6 +16,8 @@ _COUNTS = (*TOKENS, "total_tokens")
 _HAS_OUTCOME = " OR ".join(f"{name} IS NOT NULL" for name in (*VERDICTS, "stop_reason", "item_state"))
 _IS_CALL = f"model IS NOT NULL OR failed OR coalesce(stage = 'generation', NOT ({_HAS_OUTCOME}))"
 _TOOK_TIME = "stage IS NULL AND (logged_ms IS NOT NULL OR (ended_at > started_at) IS TRUE)"
+_SUMMED = """requests NOTNULL OR coalesce(run_id, trace_id, call_id) ISNULL AND logged_ms ISNULL
+    AND (started_at = started_at::DATE) IS TRUE"""
 # Most plain logs have few of these, and each column takes time and memory. With the fields that each is made of.
 _SPARSE = {name: {name} for name in ("score", "correct", "stop_reason", "provider", *AUDIT, *_COUNTS[2:])} | {
     "tier": {"batch", "service_tier"},
@@ -37,7 +39,8 @@ def stored(rows: str, layout: Layout, present: Collection[str]) -> str:
                     AS span, updated_at, name, lower(kind) AS kind, value, label
             FROM ({rows})"""
     columns = {name: name for name in ("file", *LABELS, "model", "provider", "failed", "logged_usd", "usage")} | {
-        **{name: f"{name}::INTEGER" for name in ("attempt", *_COUNTS)},
+        **{name: f"{name}::BIGINT" for name in _COUNTS},
+        "attempt": "attempt::INTEGER",
         "anonymous": "call_id IS NULL",
         "started_at": "coalesce(started_at, ended_at - to_microseconds((logged_ms * 1000)::BIGINT))",
         "ended_at": "coalesce(ended_at, started_at + to_microseconds((logged_ms * 1000)::BIGINT))",
@@ -79,8 +82,8 @@ def _span_columns(layout: Layout) -> dict[str, str]:
     if layout.whole_trace:
         span, parent, call = "0", "NULL", "false"
     unread = (f"WHEN {name} IS NULL AND t_{name} IS NOT NULL THEN '{name}'" for name in sorted(layout.guessed))
-    # Trace stores write 0 where they have no price. Only a table of the user's own means it.
-    least = 0 if layout.format == "table" else 1e-12
+    # Trace stores write 0 where they have no price. Only a log of the user's own means it.
+    least = 0 if layout.is_own else 1e-12
     cost = f"if(logged_usd BETWEEN {least} AND {MAX_USD}, logged_usd, NULL)"
     lacking = " + ".join(f"if(regexp_matches(cost_lines, '(?i){line}'), 0, {bit})" for bit, line in _LINES.items())
     return {
@@ -97,7 +100,9 @@ def _span_columns(layout: Layout) -> dict[str, str]:
         "has_usage": f"""CASE WHEN {cost} >= 0 OR input_tokens > 0 OR output_tokens > 0 OR total_tokens > 0 THEN true
             ELSE regexp_matches(usage, ':\\s*"?[1-9]') IS TRUE END""",
         "is_call": call,
-        **{f"is_{flag}": _flag(flag, layout) for flag in ("agent", "evaluator", "repeat")},
+        **{f"is_{flag}": _flag(flag, layout) for flag in ("agent", "tool", "evaluator", "repeat")},
+        "asks_for_tool": "regexp_matches(finish_reason, '(?i)tool|function')",
+        "summed": _SUMMED if layout.is_own else "false",
         "estimated": "failed AND coalesce(sent_usage, '{}') = '{}'" if layout.estimates_usage else "false",
         "uncosted": f"""CASE WHEN cost_lines IS NULL OR NOT regexp_matches(usage, '(?i)cach|reason|thought') THEN 0
             ELSE {lacking} END::TINYINT""",

@@ -21,7 +21,7 @@ from loopcalc.errors import InputError
 from loopcalc.logs import otlp, records, scans
 from loopcalc.logs.database import Database
 from loopcalc.logs.fields import PLAIN, REQUIRED, kind
-from loopcalc.logs.mapping import Layout, Mapping, squashed
+from loopcalc.logs.mapping import CALLS, Layout, Mapping, squashed
 from loopcalc.logs.normalize import clean_copies
 from loopcalc.logs.records import Records
 from loopcalc.notes import Kind
@@ -228,6 +228,9 @@ def _whole_lines(file: IO[bytes], size: int) -> bytes:
 def _layout(name: str, columns: tuple[str, ...], mapping: Mapping, db: Database) -> Layout:
     """The layout that these columns are in. A plain log's must be spelt right and stand once."""
     layout = mapping.layout(columns) or mapping.plain
+    if layout.format == CALLS:
+        unread = (name for name in columns if name and squashed(name) not in layout.columns)
+        db.doubt([name for name in unread if not layout.holds_usage(name)], Kind.UNREAD_COLUMNS)
     if layout is not mapping.plain:
         return layout
     known = {squashed(column): column for column in PLAIN}

@@ -7,11 +7,11 @@ from loopcalc.logs import duplicates, scores, usage
 from loopcalc.logs.calls import STORED
 from loopcalc.logs.database import Database, literal
 from loopcalc.logs.fields import MAX_NAME_CHARACTERS, TOKENS, VERDICTS
-from loopcalc.logs.mapping import Mapping
+from loopcalc.logs.mapping import Mapping, Paths
+from loopcalc.logs.shapes import UNNAMED
 from loopcalc.notes import Kind
 
 MAX_DEPTH = 1024
-UNNAMED = "unnamed"
 
 _WORD = "(^|[^a-z])({})([^a-z]|$)"
 _EVALUATOR = _WORD.format("evals?|evaluat(e|or|ion)|judge|grader?|critic|critique|verif(y|ier)|reviewer|validator")
@@ -54,6 +54,7 @@ def resolve(db: Database, mapping: Mapping, has_scores: bool) -> None:
         ANTI JOIN parents p ON p.trace = s.trace AND p.span = s.parent""")
     db.doubt(orphans, Kind.ORPHAN_SPANS)
     db.account("skipped", spans - rereads - repeating - kept, Kind.OTHER_SPANS)
+    db.run("CREATE TABLE tools AS SELECT trace, started_at FROM spans WHERE is_tool")
     for table in ("spans", "parents", "repeating", "verdicts", "named", "traces"):
         db.run(f"DROP TABLE {table}")
     usage.reconcile(db, "traced", mapping)
@@ -63,24 +64,32 @@ def resolve(db: Database, mapping: Mapping, has_scores: bool) -> None:
     duplicates.merge_twins(db)
 
 
+def _matching(column: str, stages: Paths) -> str:
+    """SQL for the stage whose patterns the column matches. A model's name also stands for its dated snapshots."""
+    snapshot = r"([-@][\d-]{4,})?" * (column == "model")
+    cases = ""
+    for stage, names in sorted(stages.items(), reverse=True):
+        pattern = "|".join(re.escape(name).replace(r"\*", ".*").replace(r"\ ", " ") for name in names)
+        cases += f"WHEN regexp_full_match({column}, {literal(f'(?is)({pattern}){snapshot}')}) THEN '{stage}' "
+    return f"CASE WHEN false THEN '' {cases} END::stage"
+
+
 def _stage_by_name(db: Database, mapping: Mapping) -> None:
     """Make ``named``, and the view ``staged``, whose spans have the stage that their type or name implies."""
-    mapped = ""
-    for stage, names in sorted(mapping.stages.items(), reverse=True):
-        pattern = "|".join(re.escape(name).replace(r"\*", ".*").replace(r"\ ", " ") for name in names)
-        mapped += f"WHEN regexp_full_match(name, {literal('(?is)' + pattern)}) THEN '{stage}' "
+    mapped, by_model = _matching("name", mapping.stages), _matching("model", mapping.models)
     words = "lower(regexp_replace(name, '([a-z])([A-Z])', '\\1 \\2', 'g'))"
     guess = f"regexp_matches({words}, '{_EVALUATOR}') AND NOT regexp_matches({words}, '{_GENERATOR}')"
     # A root is named after its task, which may itself be to grade or review something.
     by_name = "guessed AND (parent <> 0 OR is_call)"
     db.run(f"""
         CREATE TABLE named AS FROM (
-            SELECT name, CASE WHEN false THEN '' {mapped} END::stage AS mapped,
-                {"false" if "evaluation" in mapping.stages else guess} AS guessed
+            SELECT name, {mapped} AS mapped,
+                {"false" if "evaluation" in mapping.stages | mapping.models else guess} AS guessed
             FROM (SELECT DISTINCT name FROM spans {"" if mapping.stages else "WHERE stage IS NULL"}))
         WHERE mapped IS NOT NULL OR guessed;
         CREATE VIEW staged AS SELECT spans.* REPLACE (
-                coalesce(mapped, stage, if(is_evaluator OR {by_name}, 'evaluation'::stage, NULL)) AS stage),
+                coalesce({by_model}, mapped, stage,
+                    if(is_evaluator OR {by_name}, 'evaluation'::stage, NULL)) AS stage),
             CASE WHEN has_usage THEN span END AS payer
         FROM spans LEFT JOIN named USING (name)""")
     guessed = db.rows(f"""
@@ -90,10 +99,14 @@ def _stage_by_name(db: Database, mapping: Mapping) -> None:
 
 
 def _inherit(db: Database, lacking: list[str]) -> None:
-    """Make ``parents``, each with its own labels or its nearest ancestor's. A ``payer`` has usage."""
+    """Make ``parents``, each with its own labels or its nearest ancestor's. A ``payer`` has usage.
+
+    A ``step`` is the names that lead to it from the root, without their numbers.
+    """
     names = ["payer", *lacking]
     db.run(f"""
-        CREATE TABLE parents AS SELECT trace, span, parent, hash(name) AS step, parent AS above, {", ".join(names)}
+        CREATE TABLE parents AS SELECT trace, span, parent, parent AS above, {", ".join(names)},
+            CASE WHEN parent <> 0 THEN regexp_replace(left(name, 60), '\\d+', '*', 'g') END AS step
         FROM staged s WHERE EXISTS (SELECT 1 FROM spans c WHERE c.trace = s.trace AND c.parent = s.span)""")
     inherited = ", ".join(f"coalesce(s.{name}, p.{name}) AS {name}" for name in names)
     # Each pass doubles the number of generations that a row has taken in.
@@ -102,7 +115,8 @@ def _inherit(db: Database, lacking: list[str]) -> None:
         if not db.value(f"SELECT count(*) FROM parents s {linked}"):
             break
         db.run(f"""
-            CREATE OR REPLACE TABLE parents AS SELECT s.trace, s.span, s.parent, s.step, p.above, {inherited}
+            CREATE OR REPLACE TABLE parents AS SELECT s.trace, s.span, s.parent, p.above, {inherited},
+                nullif(right(concat_ws(' > ', p.step, s.step), 200), '') AS step
             FROM parents s LEFT {linked}""")
     else:
         raise InputError(f"Some spans are their own ancestors, or are nested over {MAX_DEPTH:,} deep.")
@@ -155,7 +169,8 @@ def _create_traces(db: Database, lacking: list[str], filled: dict[str, int]) -> 
         CREATE TABLE traces AS SELECT trace, {", ".join(columns)},
             {title if filled["task"] < filled["span"] else "''"} AS title,
             {agree("task")} AND {agree("run_id")} AS one_run,
-            min(started_at) AS started_at, max(ended_at) AS ended_at, max(attempt) AS last_attempt
+            min(started_at) AS started_at, max(ended_at) AS ended_at, max(attempt) AS last_attempt,
+            bool_or(failed AND parent = 0) AS failed
         FROM spans GROUP BY trace""")
 
 
@@ -180,7 +195,8 @@ def _labelled(mapping: Mapping, lacking: list[str]) -> str:
         ELSE s.is_call AND r.span IS NULL AND (s.failed OR p.payer IS NULL OR payer.paid IS TRUE) END"""
     return f"""
         SELECT s.* REPLACE ({", ".join(f"{value} AS {name}" for name, value in columns.items())}),
-            s.has_usage AND r.paid AS repeats, t.title, t.last_attempt, t.one_run, hash(p.step, s.name) AS step,
+            s.has_usage AND r.paid AS repeats, t.title, t.last_attempt, t.one_run, t.failed AND t.one_run AS run_failed,
+            p.step AS parent_name,
             (s.started_at IS NOT NULL OR s.latency_ms IS NOT NULL) AND CASE WHEN own.span IS NULL
                 THEN s.stage IS NOT NULL OR s.attempt IS NOT NULL
                 ELSE s.stage IS NOT DISTINCT FROM 'evaluation' END AS is_step,
@@ -205,11 +221,14 @@ def _create_traced(db: Database, mapping: Mapping, labelled: str, empty: set[str
         "failed": "failed AND is_call",
         "timed": "is_call OR is_step",
         "by_name": "task IS NULL",
+        # The conventions put the model in a call's name, and a retry may change the model.
+        "step": """CASE WHEN attempt ISNULL THEN concat_ws(' > ', parent_name,
+            regexp_replace(left(name, 60), '^(chat|text_completion|generate_content) .*', '\\1')) END""",
         "response": "CASE WHEN identifies THEN response END",
         # Within one library, a wrapper and the client that it wraps begin their spans' names differently.
         "writer": "hash(emitter, left(name, 4))",
     }
-    working = ("repeats", "trace", "span", "step", "is_top", "emitter", "estimated", *usage.ADDED)
+    working = ("repeats", "trace", "span", "asks_for_tool", "is_top", "emitter", "estimated", *usage.ADDED)
     names = dict.fromkeys(name for name in (*STORED, *computed, *working) if name != "unexplained_tokens")
     columns = ", ".join(f"{computed.get(name, name)} AS {name}" for name in names if name not in empty - _ALWAYS)
     outcome = " OR ".join(["false", *(f"{name} IS NOT NULL" for name in _OUTCOMES if name not in empty - _ALWAYS)])

@@ -73,7 +73,7 @@ def with_tokens(db: Database, table: str, rows: str, mapping: Mapping) -> str:
         # The plain key is the sum of the two by duration, or else 0.
         "cache_write_tokens": f"greatest({largest('cache_write')}, nullif({by_duration}, 0))",
     }
-    replaced = ", ".join(f"coalesce({name}, {value})::INTEGER AS {name}" for name, value in values.items())
+    replaced = ", ".join(f"coalesce({name}, {value})::BIGINT AS {name}" for name, value in values.items())
     return f"""
         SELECT * REPLACE ({replaced}, CASE WHEN tier NOTNULL THEN tier {" ".join(tiers)} END AS tier),
             CASE WHEN false THEN '' {" ".join(unread)} END AS unread_key,
@@ -102,7 +102,7 @@ def reconcile(db: Database, table: str, mapping: Mapping) -> None:
     """
     if not any(db.filled(table, ["total_tokens", *TOKENS[2:]]).values()):
         return
-    db.add_columns(table, ADDED | dict.fromkeys([*TOKENS, "total_tokens", "unexplained_tokens"], "INTEGER"))
+    db.add_columns(table, ADDED | dict.fromkeys([*TOKENS, "total_tokens", "unexplained_tokens"], "BIGINT"))
     has = db.columns(table)
     source = ", ".join(name for name in ("emitter", "provider") if name in has) or "0"
     family = "regexp_extract(lower(model), '([a-z]+)[^/]*$', 1)" if "model" in has else "0"

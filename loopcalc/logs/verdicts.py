@@ -18,6 +18,8 @@ NEEDED = {"all": 1.0, "majority": 0.5 + 1e-9, "any": 1e-9}
 SCORES = {"all": "score", "majority": "middle_score", "any": "best_score"}
 MAX_DISAGREEMENT = 0.25
 MIN_RUNS = 5
+RAISES = 0.2
+"""A loop gives up with an error if more than this share of its runs at the cap have one."""
 
 
 def read(db: Database, task: str, own: dict[str, Any], votes: str | None) -> Reading:
@@ -49,10 +51,22 @@ def read(db: Database, task: str, own: dict[str, Any], votes: str | None) -> Rea
             passed[judged] = 1
             db.doubt(int(judged.sum()), Kind.BLANK_IS_PASS, task)
         db.assume((blank & ~last).any(), Kind.RETRIED_HAD_FAILED)
+    if blank.all() and stopped.any() and not last.all() and (own["stop"] < 0).all() and not own["in_stages"].any():
+        passed, blank = _from_retries(db, task, own, last), ~last
     if not blank.all():
         passed[~last & (blank | of_run)] = 0
     own |= {"passed": passed, "score": own[SCORES[rule]]}
     return Reading(NEEDED[rule], of_run)
+
+
+def _from_retries(db: Database, task: str, own: dict[str, Any], last: Bools) -> Floats:
+    """The verdicts of a loop that logs none. At the cap only an error tells, if the loop gives up with one."""
+    error, at_cap = own["error"] & last, own["attempt"] == own["attempt"].max()
+    raises = error[at_cap].mean() > max(RAISES, 3 * error[last & ~at_cap].mean())
+    passed = np.where(error | ~last, 0.0, np.where(at_cap & ~raises, np.nan, 1.0))
+    unknown = int(np.isnan(passed).sum()) or None
+    db.doubt(True, Kind.VERDICTS_FROM_RETRIES, task, cap=own["attempt"].max(), unknown=unknown, raises=bool(raises))
+    return passed
 
 
 def _by_votes(task: str, share: Floats, retried: Bools, stopped: Bools) -> str:

@@ -14,11 +14,13 @@ from loopcalc.model.judge import JudgeError, Labels
 from loopcalc.model.latency import QUICK_ROWS
 from loopcalc.model.logged import logged_table
 from loopcalc.model.logged_runs import LoggedRuns
+from loopcalc.model.prices import DAY_S
 from loopcalc.model.runs import Attempt, RunTable, mean
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 from loopcalc.notes import Doubt, Kind, Note
 
 MIN_RUNS_SINCE = 20
+DAYS_IN_MONTH, MIN_DAYS = 30, 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,8 @@ class Evidence:
     """The share of the log's inputs that ``logged`` holds."""
     notes: tuple[Note, ...] = ()
     doubts: tuple[Doubt, ...] = ()
+    volume: tuple[float, int] | None = None
+    """Runs a month at the log's latest rate, and the days that show it."""
 
     def priced_on(self, day: datetime) -> "Evidence":
         return replace(self, pricing=replace(self.pricing, when=day))
@@ -47,6 +51,17 @@ class Evidence:
         note = Note(Kind.MODEL_CHANGED, day=datetime.fromtimestamp(changed, UTC).date(), runs=recent.runs)
         return replace(self, logged=recent, notes=(note,))
 
+    def with_volume(self, logged: LoggedRuns, end_s: float) -> "Evidence":
+        """From the runs in the last month of a log that ends at this time. A few days say little of a month."""
+        days = np.floor(logged.started_s[logged.attempt == 1] / DAY_S)
+        if np.isnan(days).any():
+            return self
+        last = math.floor(end_s / DAY_S)
+        seen = int(min(last - days.min() + 1, DAYS_IN_MONTH))
+        volume, off = float(round((days > last - seen).sum() * DAYS_IN_MONTH / seen)), MIN_DAYS / seen
+        short = [Doubt(Note(Kind.FEW_DAYS, days=seen), None, 1 - 1 / off, off - 1)] * (off > 1)
+        return replace(self, volume=(volume, seen), doubts=(*self.doubts, *short))
+
     def thinned(self, max_runs: int) -> "Evidence":
         """With a sample of the runs, for sliders and searches."""
         if self.logged is None or self.logged.runs <= max_runs:
@@ -57,7 +72,7 @@ class Evidence:
         return replace(self, logged=sample, coverage=self.coverage * coverage, notes=(*self.notes, note))
 
     def with_exits(self, task: Task) -> tuple[Task, tuple[Note, ...]]:
-        """The task with its blank exits filled in, and a note on each assumption."""
+        """The task with its blank exits and volume filled in, and a note on each assumption."""
         filled, notes = with_profile(task), []
         if task.risk and (columns := sorted(filled.given().keys() - task.given().keys())):
             notes.append(Note(Kind.FROM_RISK, risk=task.risk, exits={name: getattr(filled, name) for name in columns}))
@@ -67,6 +82,9 @@ class Evidence:
         elif filled.max_attempts is None and self.logged is not None:
             filled = filled.what_if(max_attempts=min(int(self.logged.attempt.max()), MAX_ATTEMPTS))
             notes.append(Note(Kind.CAP_FROM_LOG, cap=filled.max_attempts))
+        if filled.monthly_volume is None and self.volume:
+            filled = filled.what_if(monthly_volume=self.volume[0])
+            notes.append(Note(Kind.VOLUME_FROM_LOG, volume=self.volume[0], days=self.volume[1]))
         return filled, tuple(notes)
 
     def judge_error(self, task: Task) -> JudgeError:

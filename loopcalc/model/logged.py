@@ -182,7 +182,12 @@ def _replayed(replay: Replay, filler: _Filler, rates: Rates | None, task: Task, 
         model = _at_mean_rates(Attempt(rows, stages), k, replay, rates, task, judge)
         verdicts, checked = logged.passed[at], done & np.isfinite(logged.correct[at])
         low, high = model.passes_range or (model.passes, model.passes)
-        passes_range = np.where(done, verdicts, low * ~hard[:rows]), np.where(done, verdicts, high)
+        # An attempt that was made, but whose verdict no run shows, may have gone either way.
+        blind = (at >= 0) & (k >= len(replay.pools))
+        passes_range = (
+            np.where(done, verdicts, low * ~(hard[:rows] | blind)),
+            np.where(done, verdicts, np.maximum(high, blind)),
+        )
         extrapolated = ~done & (hard[:rows] | many_censored | bool(model.extrapolated))
         stalls = model.stalls if replay.stalls is None else np.where(done, replay.stalls[at], model.stalls)
         attempts.append(

@@ -43,7 +43,7 @@ CLOCK = ("time_budget_ms", "time_budget_mode")
 
 def _panel(view: View, columns: Sequence[str], more: Sequence[str] = ()) -> Callable[..., Editor]:
     def panel(
-        tasks: api.Sheet | None = None,
+        tasks: api.Sheet = None,
         log: api.LogSource = None,
         *,
         labels: api.LabelSource = None,
@@ -69,7 +69,7 @@ def _panel(view: View, columns: Sequence[str], more: Sequence[str] = ()) -> Call
         Run this notebook to use the sliders.
         """
         read = None if log is None else api.read_log(log, prices=prices)
-        rows = [Task(task=name) for name in (read.tasks if read else ())] if tasks is None else api.as_tasks(tasks)
+        rows = api.as_tasks(tasks, read)
         if not rows:
             raise InputError("There is nothing to show: give a task sheet, or a log that holds a loop.")
         return Editor(rows, lambda each: api.read_inputs(each, read, labels, prices), view, columns, more, start)

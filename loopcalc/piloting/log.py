@@ -4,8 +4,8 @@ import csv
 import hashlib
 import io
 import json
+import math
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Set
 from datetime import datetime, timedelta
@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from loopcalc.errors import InputError, InputWarning, explained
+from loopcalc.errors import InputError, explained
 from loopcalc.formatting import escape_formula, unescape_formula
 from loopcalc.model.prices import Prices
 from loopcalc.results import tidy
@@ -82,7 +82,7 @@ class Row(BaseModel):
         """As the log reader has it: a call that raised, and a check that reports no usage, are free."""
         if self.cost_usd is not None:
             return self.cost_usd
-        if not self.reports_usage and (self.error or self.stage == "evaluation"):
+        if (self.error and self.input_tokens is None) or (not self.reports_usage and self.stage == "evaluation"):
             return 0.0
         input_tokens = (self.input_tokens or 0) + self.cached * cache_apart
         if self.model is None or not input_tokens or self.output_tokens is None:
@@ -105,9 +105,11 @@ class SpendingLimit:
     def __init__(self, limit_usd: float | None, prices: Prices) -> None:
         if limit_usd is not None and not (isinstance(limit_usd, Real) and limit_usd >= 0):
             raise InputError(f"max_cost_usd: {limit_usd!r} is not an amount of 0 or more.")
-        self.spent_usd = self._dearest_usd = 0.0
+        self.spent_usd = 0.0
+        self._dearest_usd: dict[str | None, float] = {}
         self.unpriced: Row | None = None
-        self._limit_usd, self.prices, self._warned = limit_usd, prices, False
+        self.limit_usd, self.prices = limit_usd, prices
+        self._held_usd: dict[str, float] = {}
         self._attempts: dict[tuple[str, int], float] = defaultdict(float)
         self._rows: list[Row] = []
         self._cache_apart: set[str | None] = set()
@@ -129,18 +131,20 @@ class SpendingLimit:
             return
         self.spent_usd = tidy(self.spent_usd + usd)
         self._attempts[row.run_id, row.attempt] += usd
-        self._dearest_usd = max(self._dearest_usd, self._attempts[row.run_id, row.attempt])
-        if self._limit_usd is not None and not (row.reports_usage or row.error or self._warned):
-            self._warned = True
-            warnings.warn(
-                "evaluate reports no cost, so max_cost_usd takes it for a free check in code. "
-                "If it calls a model, return its cost_usd, or its model and tokens.",
-                InputWarning,
-                stacklevel=1,
-            )
+        if row.stage == "evaluation" or row.error or row.stop_reason:
+            model = row.run_id.rpartition("#")[2].partition("@")[2] or None
+            self._dearest_usd[model] = max(self._dearest_usd.get(model, 0), self._attempts[row.run_id, row.attempt])
 
-    def allows_attempt(self) -> bool:
-        if self._limit_usd is None:
+    @property
+    def in_flight(self) -> bool:
+        return bool(self._held_usd)
+
+    def release(self, run_id: str) -> None:
+        self._held_usd.pop(run_id, None)
+
+    def hold(self, run_id: str, model: str | None) -> bool:
+        """Set aside the cost of this model's dearest attempt, if that fits. Its first attempt has to run alone."""
+        if self.limit_usd is None:
             return True
         if row := self.unpriced:
             fix = (
@@ -149,7 +153,11 @@ class SpendingLimit:
                 else "Return a Call with cost_usd, or the model and both token counts, and start a new log."
             )
             raise InputError(f"max_cost_usd cannot be kept: a {row.stage} call has no known cost. {fix}")
-        return self.spent_usd < self._limit_usd and tidy(self.spent_usd + self._dearest_usd) <= self._limit_usd
+        committed = tidy(self.spent_usd + sum(self._held_usd.values()))
+        if committed >= self.limit_usd or tidy(committed + self._dearest_usd.get(model, 0)) > self.limit_usd:
+            return False
+        self._held_usd[run_id] = self._dearest_usd.get(model, math.inf)
+        return True
 
 
 class PilotLog:

@@ -27,6 +27,7 @@ from loopcalc.sheets.table import StrPath
 
 TABLES = ("tasks", "gates", "attempts", "daily", "actions")
 FILE_PARAMETERS = ("tasks", "log", "labels", "prices", "mapping", "previous")
+PARAMETERS = (*FILE_PARAMETERS, "basis", "month", "timezone", "invoice")
 WRITTEN = "loopcalc_report"
 """The metadata key of a notebook that is a report's output, and so may be replaced."""
 
@@ -51,7 +52,7 @@ def _fingerprint(path: Path) -> tuple[str, str]:
 
 
 def contents(
-    tasks: api.Sheet,
+    tasks: api.Sheet = None,
     log: api.LogSource = None,
     *,
     labels: api.LabelSource = None,
@@ -94,9 +95,12 @@ def contents(
     if invoice is not None and not (isinstance(invoice, int | float) and 0 <= invoice < math.inf):
         raise InputError(Note(Kind.NOT_MONEY, name="invoice", value=repr(invoice)))
     rates = as_prices(prices)
-    sheet = api.read_inputs(tasks, None, labels, rates, basis)
-    check_names(task for task, _ in sheet)
+    rows = None if tasks is None else api.as_tasks(tasks)
     read = None if log is None else api.read_log(log, mapping=mapping, prices=rates)
+    # A month of calls in no task still has its spend.
+    rows = [] if period and read and rows is None and not read.tasks else api.as_tasks(rows, read)
+    sheet = api.read_inputs(rows, None, labels, rates or (read.prices if read else None), basis)
+    check_names(rows)
     body: Month | Prospect
     if period and read:
         body = month_of(sheet, Ledger(read, period), _previous(previous, period) if previous else None, invoice)
@@ -190,7 +194,7 @@ def _is_replaceable(path: Path) -> bool:
 
 
 def report(
-    tasks: StrPath, log: Any = None, *, out: StrPath, notebook: StrPath | None = None, **options: Any
+    tasks: StrPath | None = None, log: Any = None, *, out: StrPath, notebook: StrPath | None = None, **options: Any
 ) -> dict[str, Any]:
     """Run the report notebook and write its files. Earlier output is replaced only once the new report is whole.
 
@@ -226,6 +230,8 @@ def report(
 
     given = {key: value for key, value in {"tasks": tasks, "log": log, **options}.items() if value is not None}
     parameters = {key: located(value) if key in FILE_PARAMETERS else value for key, value in given.items()}
+    # Every parameter is set, so that none that was saved in the notebook enters the report.
+    unset = dict.fromkeys(PARAMETERS) | {"timezone": "UTC"}
     folder, source = Path(out), Path(notebook or workbook.shipped() / "notebooks" / "report.ipynb")
     try:
         if not _is_replaceable(folder / "report.ipynb"):
@@ -234,7 +240,7 @@ def report(
             )
         nearest = next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
         with tempfile.TemporaryDirectory(dir=nearest, prefix=".report-") as draft:
-            executed = _executed(source, parameters | {"out": draft})
+            executed = _executed(source, unset | parameters | {"out": draft})
             if not Path(draft, "report.json").exists():
                 raise InputError(f"{source.name} wrote no report.json. Keep its cell that calls save_tables.")
             found: dict[str, Any] = json.loads(Path(draft, "report.json").read_bytes())

@@ -11,7 +11,6 @@ from loopcalc.logs.log import Accounting
 from loopcalc.model.evidence import Inputs
 from loopcalc.model.task import logged_names
 from loopcalc.notes import Kind, Note
-from loopcalc.planning import plan
 from loopcalc.planning.forecast import Bill, Total, total_of
 from loopcalc.reporting import variance
 from loopcalc.reporting.task_month import Held, TaskMonth, task_month
@@ -96,9 +95,8 @@ class Month(Results[TaskMonth]):
 
 def _planned_actions(months: Sequence[TaskMonth]) -> Iterator[Action]:
     for month in months:
-        if month.measured is None:
+        if (best := month.best) is None:
             continue
-        best = plan.plan([month.measured], with_rescues=False)[0]
         today, after = best.today_monthly_cost_usd, best.monthly_cost_usd.expected
         if best.admit_share == 0:
             yield Action(month.task, "plan", None, best.reason)

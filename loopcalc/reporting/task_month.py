@@ -17,6 +17,7 @@ from loopcalc.notes import Kind, Note
 from loopcalc.planning.forecast import Bill, Forecast, forecast
 from loopcalc.planning.gates import Gate
 from loopcalc.planning.loop import Loop
+from loopcalc.planning.plan import TaskPlan, plan
 from loopcalc.planning.verdict import Verdict, verdict
 from loopcalc.reporting import variance
 from loopcalc.reporting.drift import Drift, drift
@@ -57,6 +58,7 @@ class TaskMonth(Result):
     unpriced_calls: int
     planned_runs: float | None
     runs: int
+    mean_attempts: float | None
     pass_rate: float | None = via(lambda self: self.exits and self.exits["quality"])
     cost_per_passed_usd: float | None
     cost_per_correct_usd: float | None
@@ -77,6 +79,7 @@ class TaskMonth(Result):
     next_month_cost_usd: Bill = via("outlook.monthly_cost_usd")
     next_month_chance_over_budget: float | None = via("outlook.chance_over_budget")
     last_forecast: Held | None
+    advice: Note | None = via("best.answer")
     own_columns: dict[str, str] = via("on_sheet.own_columns")
     in_cents: dict[str, float] | None = unlisted()
     compared: bool = unlisted()
@@ -86,6 +89,7 @@ class TaskMonth(Result):
     """On the month's own runs and volume; None if it had no runs, as is ``measured``."""
     measured: tuple[Task, Evidence] | None = unlisted()
     outlook: Forecast = unlisted()
+    best: TaskPlan | None = unlisted()
 
 
 def _meaning(exits: dict[str, float]) -> Note:
@@ -131,9 +135,9 @@ def task_month(
     planned = optional(sheet.billing.on("expected") * share)
     causes = None
     if planned is not None and spent is not None:
-        plan = variance.planned(sheet, share, max([sheet.task.cap, *attempts["attempt"]]))
-        parts = variance.shapley(plan, variance.actual(plan, cells, attempts, sheet.evidence.pricing))
-        bypass = {"bypass": plan.usd() - planned} if sheet.billing.bypass_usd and task.admit_share < 1 else {}
+        makeup = variance.planned(sheet, share, max([sheet.task.cap, *attempts["attempt"]]))
+        parts = variance.shapley(makeup, variance.actual(makeup, cells, attempts, sheet.evidence.pricing))
+        bypass = {"bypass": makeup.usd() - planned} if sheet.billing.bypass_usd and task.admit_share < 1 else {}
         causes = variance.summing_to(parts | bypass, spent - planned)
 
     logged = ledger.log.attempts(name) if name in ledger.log.tasks and name else None
@@ -154,6 +158,8 @@ def task_month(
         unpriced_calls=unpriced,
         planned_runs=sheet.billing.runs * share,
         runs=runs,
+        mean_attempts=len(now.run) / runs if now and runs else None,
+        best=plan([measured], with_rescues=False)[0] if measured else None,
         cost_per_passed_usd=ratio(whole, runs * exits["quality"]) if exits else None,
         cost_per_correct_usd=ratio(whole, product(runs, correct)),
         exits=exits,

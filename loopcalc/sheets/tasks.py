@@ -103,6 +103,10 @@ def _task(row: dict[str, str], mark: str | None) -> tuple[Task | None, list[tupl
         return None, faults + [fault for fault in error.faults if fault[0] not in dict(faults)]
 
 
+ASKED = ("deterministic_alternative", "evaluator_agreement", "tolerated_latency_ms", "monthly_budget_usd")
+"""What no log can tell. A saved sheet has these columns even when they are blank."""
+
+
 def _cell(value: object) -> str:
     return escape_formula(value) if isinstance(value, str) else cells.unambiguous(typed(value))
 
@@ -126,7 +130,7 @@ def write_tasks(tasks: Iterable[Task], path: StrPath) -> None:
     used = dict.fromkeys(name for row in rows for name in row if name != "own_columns")
     own = [name for name in used if name not in COLUMNS]
     near = {match for name in own for match in _nearest(name)}
-    columns = [name for name in COLUMNS if name in used or name in near] + own
+    columns = [name for name in COLUMNS if name in used or name in near or name in ASKED] + own
     if Path(path).suffix.lower() != ".csv":
         raise InputError(f"{path}: sheets are saved as CSV. Choose a name that ends in .csv.")
     try:

@@ -23,6 +23,11 @@ def _runs(each: ObservedTask) -> str:
     return count(each.runs) + (f" ({each.unfinished_runs:,} unfinished)" if each.unfinished_runs else "")
 
 
+def _passed(each: ObservedTask) -> str:
+    ends = each.pass_rate_bounds
+    return percent(each.pass_rate) + (f" ({percent(ends['low'])} to {percent(ends['high'])})" if ends else "")
+
+
 def _passes(each: ObservedTask) -> str:
     rates = [f"{passed}/{judged}" for passed, judged in zip(each.passes, each.verdicts, strict=True)]
     return listed(rates, MAX_RATES) if each.pass_rates else "no verdicts"
@@ -37,7 +42,7 @@ RUNS: Columns[ObservedTask] = {
     "task": lambda each: each.task,
     ">runs": _runs,
     ">attempts a run": lambda each: number(each.mean_attempts),
-    ">passed": lambda each: percent(each.pass_rate),
+    ">passed": _passed,
     ">last answer right": lambda each: percent(each.final_correct_rate),
     ">cost": _cost,
     ">a run": lambda each: usd(each.cost_per_run_usd),

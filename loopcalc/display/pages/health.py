@@ -4,7 +4,7 @@ from loopcalc.display import plots
 from loopcalc.display.blocks import Bar, Block, Bullets, Cell, Columns, Grid, Heading, Mark, Picture, Text, grid, notes
 from loopcalc.display.pages.outlook import chance, span
 from loopcalc.display.pages.verdicts import gate_cell, outcome
-from loopcalc.formatting import UNKNOWN, cents, count, listed, ms, percent, signed, some, usd
+from loopcalc.formatting import UNKNOWN, cents, count, listed, ms, number, percent, signed, some, usd
 from loopcalc.reporting.drift import Drift
 from loopcalc.reporting.month import Month
 from loopcalc.reporting.task_month import Held, TaskMonth
@@ -46,6 +46,7 @@ GATES: Columns[TaskMonth] = {
 }
 EXITS: Columns[TaskMonth] = {
     "task": lambda each: each.task,
+    ">attempts a run": lambda each: number(each.mean_attempts),
     ">passed (quality)": lambda each: _share(each, "quality"),
     ">no progress": lambda each: _share(each, "no_progress"),
     ">out of tries (cap)": lambda each: _share(each, "cap"),

@@ -123,4 +123,5 @@ def actions(found: Month) -> list[Block]:
         Heading("What to change", 2),
         Grid(["task", "action", ">amount"], rows),
         Text(note, "note") if rows else Text("Neither the plan nor the audit found anything."),
+        Bullets([f"{each.task}: {each.advice}" for each in found if each.advice]),
     ]

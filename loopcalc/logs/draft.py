@@ -1,0 +1,84 @@
+"""A task sheet drafted from a log: what was measured is filled in, and what only the user knows is left blank."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from loopcalc.logs.database import literals
+from loopcalc.logs.log import Log
+from loopcalc.model.costs import Pricing
+from loopcalc.model.evidence import Evidence
+from loopcalc.model.logged_runs import LoggedRuns
+from loopcalc.model.replay import Replay
+from loopcalc.model.runs import SMALL_ROWS, STAGES, Floats, mean
+from loopcalc.model.task import MAX_ATTEMPTS, Task
+
+CLOSE = 0.03
+"""Models and tokens stand alone if they give the measured cost within this share. Otherwise dollars are added."""
+
+
+def draft(log: Log) -> list[Task]:
+    calls = log.records(f"""
+        SELECT task, stage, model, count(*) AS calls, sum(input_tokens) AS input,
+            sum(output_tokens) AS output, coalesce(sum(cache_read_tokens), 0) AS cached, attempt
+        FROM calls WHERE is_call AND attempt NOTNULL AND task IN ({literals(["", *log.tasks])})
+        GROUP BY ALL ORDER BY attempt, calls, model""")
+    by_task: dict[str, list[dict[str, Any]]] = {name: [] for name in log.tasks}
+    for row in calls:
+        by_task[row["task"]].append(row)
+    return [_task(log, name, by_task[name]) for name in log.tasks]
+
+
+def _task(log: Log, name: str, calls: list[dict[str, Any]]) -> Task:
+    evidence = Evidence(Pricing(log.prices)).with_volume(log.attempts(name), log.end_s).with_runs(log.attempts(name))
+    replay = Replay.of((evidence.logged or log.attempts(name)).priced_on(evidence.pricing.day), Task(task=name))
+    logged = replay.logged
+    columns: dict[str, Any] = {
+        "monthly_volume": evidence.volume and evidence.volume[0],
+        "max_attempts": min(int(logged.attempt.max()), MAX_ATTEMPTS),
+        "pass_rates": tuple(replay.measured_rates()[0][:MAX_ATTEMPTS].round(3).tolist()) if replay.judged else None,
+    }
+    for stage in STAGES:
+        columns |= _times(stage, logged.stages[stage].ms)
+        columns |= _tokens(stage, [row for row in calls if row["stage"] == stage], log.attempts(name))
+    task = Task(task=name, **columns)
+    priced = Evidence(evidence.pricing).table(task, SMALL_ROWS).bounds
+    for stage in STAGES:
+        measured = mean(logged.stages[stage].usd)
+        shares = np.bincount(np.minimum(logged.attempt, task.cap) - 1) / len(logged.attempt)
+        from_tokens = shares @ [bound[stage].usd for bound in priced]
+        if not math.isnan(measured) and not abs(from_tokens - measured) <= CLOSE * measured:
+            columns[f"{stage}_cost_usd"] = _short(measured)
+    return Task(task=name, **columns)
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.4g}")
+
+
+def _times(stage: str, ms: Floats) -> dict[str, float]:
+    known = ms[np.isfinite(ms)]
+    levels = (50, 95) if len(known) else ()
+    return {f"{stage}_p{level}_ms": _short(float(np.percentile(known, level))) for level in levels}
+
+
+def _tokens(stage: str, rows: list[dict[str, Any]], logged: LoggedRuns) -> dict[str, Any]:
+    """The commonest model of each attempt, and the mean tokens of an attempt."""
+    models = list({row["attempt"]: row["model"] for row in rows if row["model"]}.values())
+    while len(models) > 1 and models[-1] == models[-2]:
+        models.pop()
+    columns: dict[str, Any] = {f"{stage}_model": " > ".join(models if stage == "generation" else models[:1]) or None}
+    if not rows or any(row["input"] is None or row["output"] is None for row in rows):
+        return columns
+    input, output, cached = (sum(row[name] for row in rows) for name in ("input", "output", "cached"))
+    attempts, opening = len(logged.attempt), input / len(logged.attempt)
+    if stage == "generation":
+        first = sum(row["input"] for row in rows if row["attempt"] == 1) / logged.runs
+        growth = round((input - first * attempts) / max((logged.attempt - 1).sum(), 1))
+        opening = first if growth > 0 else opening
+        columns |= {
+            "context_growth_tokens": growth if growth > 0 else None,
+            "cached_share": round(cached / (input or 1), 3) or None,
+        }
+    return columns | {f"{stage}_input_tokens": round(opening), f"{stage}_output_tokens": round(output / attempts)}
