@@ -7,6 +7,7 @@ MONTHLY := data/monthly/tasks.csv --log data/monthly/traces --prices data/prices
 
 run: .venv/.synced
 	$(BIN)/loopcalc gates data/tasks.csv
+	$(BIN)/loopcalc plan data/paired/tasks.csv --log data/paired/log.csv --prices data/prices.csv --detail
 	$(BIN)/loopcalc report data/tasks.csv --out reports/sample
 	$(BIN)/loopcalc report $(MONTHLY) --month 2026-10 --out reports/2026-10
 	$(BIN)/loopcalc report $(MONTHLY) --month 2026-11 --out reports/2026-11 --previous reports/2026-10/report.json

@@ -1,10 +1,14 @@
 """The tests' witnesses on many more cases: ``PYTHONPATH=tests python -m benchmarks.accuracy``."""
 
+from pathlib import Path
+
 import numpy as np
 import test_agents
 import test_forecast
+import test_ladders
 import test_plan
 import test_replay
+import test_shapes
 
 import loopcalc
 
@@ -35,3 +39,14 @@ for seed in range(1000, 1100):
     results = loopcalc.plan(tasks, budget=budget, basis=basis).portfolio.results
     shares.append(results / test_plan.best_by_enumeration(tasks, budget, basis))
 print(f"Worst shortfall of a shared budget against enumeration: {1 - min(shares):.2%}")
+
+off = [
+    loopcalc.forecast(task).burst.finish_ms / np.mean([test_shapes.queued(task, seed) for seed in range(100, 160)]) - 1
+    for task in (test_shapes.burst_of(limits) for limits, _ in test_shapes.BURSTS)
+]
+print("A burst's time against SimPy, %:", (100 * np.array(off)).round(1))
+
+if (shared := Path("../shared/data")).is_dir():
+    print("Four samples from the first two, points:", (100 * np.array([*test_shapes.four_from_two(shared)])).round(1))
+    for task, (cheaper, gained, overpromised) in test_ladders.on_real_logs(shared, 20):
+        print(f"Ladders, {task}: {cheaper:.1f} times cheaper, passes {gained:+.1%}, promised {overpromised:+.1%} more")

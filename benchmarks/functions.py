@@ -42,13 +42,11 @@ def engine(seed):
     tasks = inputs.tasks(30, 5, seed)
     budget = sum(task.monthly_budget_usd for task in tasks) / 4
     policies = sum(len(Search.of(*each, 5, shared=True).policies) for each in read_inputs(tasks)) / 30
-    ours = timed(lambda: loopcalc.plan(tasks, budget=budget))
-    yield (
-        f"plan, 30 tasks x {policies:.0f} policies, shared budget",
-        ours,
-        timed(lambda: [*map(inputs.simulate, tasks)]),
-        "30 simulations",
-    )
+    ours, theirs = timed(lambda: loopcalc.plan(tasks, budget=budget)), timed(lambda: [*map(inputs.simulate, tasks)])
+    yield (f"plan, 30 tasks x {policies:.0f} policies, shared budget", ours, theirs, "30 simulations")
+    log = loopcalc.read_log(inputs.paired_log(10, 500, 5, seed))
+    ours = timed(lambda: loopcalc.plan(tasks[0].replace(monthly_budget_usd=None, tolerated_latency_ms=None), log))
+    yield "plan, ladders of 10 models on 500 inputs, cap 5", ours, theirs, "30 simulations"
 
 
 def pilot(seed):

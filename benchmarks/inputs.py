@@ -4,6 +4,7 @@ import statistics
 import time
 
 import numpy as np
+import pandas as pd
 
 from loopcalc import Task
 
@@ -33,6 +34,20 @@ def tasks(count, cap, seed):
             )
         )
     return found
+
+
+def paired_log(models, items, cap, seed):
+    """Dearer models pass more often, and all find the same items hard."""
+    rng, rows = np.random.default_rng(seed), []
+    for item, difficulty in enumerate(rng.normal(0, 2, items)):
+        for model in range(models):
+            chance = 1 / (1 + np.exp(difficulty + rng.normal() - model / 4))
+            for attempt in range(1, min(rng.geometric(chance), cap + 1) + 1):
+                usd, ms = rng.lognormal(np.log([0.0005 * 1.6**model, 1000]), 0.4)
+                rows.append([f"{item}@{model}", item, attempt, f"model {model}", usd, ms, 0])
+            rows[-1][-1] = 1
+    log = pd.DataFrame(rows, columns=["run_id", "input_id", "attempt", "model", "cost_usd", "latency_ms", "passed"])
+    return log[log["attempt"] <= cap].assign(task="task 0")
 
 
 def simulate(task, runs=10**6):

@@ -276,6 +276,7 @@ def assert_same_attempts(log, expected):
     assert log.tasks == expected.tasks
     for task in log.tasks:
         ours, theirs = (vars(one.attempts(task)) for one in (log, expected))
-        for name in ours.keys() - {"repriced"}:
+        assert ours["model_names"] == theirs["model_names"]
+        for name in ours.keys() - {"repriced", "model_names"}:
             values = (list(each[name].values()) if name == "stages" else each[name] for each in (ours, theirs))
             np.testing.assert_allclose(*values, rtol=1e-12, err_msg=f"{task}: {name}")

@@ -25,7 +25,9 @@ MAX_SWINGS = 8
 
 def _short(value: float) -> str:
     size = abs(value)
-    return f"{value / 1e6:g}M" if size >= 1e6 else f"{value / 1e3:g}k" if size >= 1e4 else f"{value:,g}"
+    if size >= 1e4:
+        return f"{value / 1e6:g}M" if size >= 1e6 else f"{value / 1e3:g}k"
+    return np.format_float_positional(value, 6, fractional=False, trim="-") if size < 1e-3 else f"{value:,g}"
 
 
 def _dollars(value: float) -> str:
@@ -173,6 +175,8 @@ def frontier(axes: "Axes", found: tuple[TaskPlan, str]) -> Frame:
         if figure == "latency_p95_ms"
         else (Axis("cost of a run (USD)", 0, roomy(max(xs)), _dollars), 1)
     )
+    if figure == "cost_per_run_usd" and 0 < 10 * min(xs) < max(xs):
+        x = Axis(x.label, 10 ** math.floor(math.log10(min(xs))), 10 ** math.ceil(math.log10(max(xs))), _dollars, True)
     for style, group in points.items():
         _line(axes, style, [point[0] / size for point in group], [point[1] for point in group])
     y = Axis(
@@ -181,7 +185,12 @@ def frontier(axes: "Axes", found: tuple[TaskPlan, str]) -> Frame:
         min(math.ceil(max(ys) * 10 + 0.2), 10.2) / 10,
         formatting.percent,
     )
-    names = {"dots": "each cap", "main": "best within limits", "today": "today", "chosen": "recommended"}
+    names = {
+        "dots": "one model" if plan.one_model_loops else "each cap",
+        "main": "best within limits",
+        "today": "today",
+        "chosen": "recommended",
+    }
     return Frame(x, y, tuple((name, style) for style, name in names.items() if points[style]))
 
 

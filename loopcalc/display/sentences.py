@@ -4,6 +4,7 @@ A field's format is the name of a function in ``FORMATS``, ``some noun`` for a c
 Python's own. ``{field:?text}`` gives the text only where the field has a value.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, unique
@@ -37,6 +38,7 @@ class Kind(Enum):
     NEGATIVE = "{number:g} is negative."
     PAST_LIMIT = "{number:g} is past the limit of {most:count}."
     OUT_OF_ORDER = "{number:g} is below {column} ({least:g}). Are the columns swapped?"
+    TOO_MANY_CANDIDATES = "with max_attempts, that is past the limit of {most} candidates in a run."
     NO_NAME = "a task needs a name."
     NAME_TWICE = "another task has this name too. Give each task its own."
     NOT_OWN_COLUMN = "a column of your own cannot have the name of one that loopcalc reads."
@@ -66,6 +68,12 @@ class Kind(Enum):
     )
     REPRICED = "Prices differ from those in the log's time, so the forecast takes those of {day}."
     OVERHEAD = "Calls outside the attempts add {usd:usd}{ms:? and {ms:ms}} to an average run."
+    ALTERNATIVES = (
+        "The log has {models} models on the same inputs. These figures are those of {used}; name another, or a ladder, "
+        "in swap_model."
+    )
+    REPLAYED = "Replayed on the {runs:some input} that it shares: {models:ladder}."
+    SWAP_AT_EQUAL_QUALITY = "swap_model changes only the price: it assumes equal quality, which a pilot could test."
     THINNED = "This view uses {used:count} of the {runs:count} runs; commands and reports use all."
     EXTRAPOLATED_RATES = (
         "From attempt {attempt} the pass rates are extrapolated ({rates:rates}): the items left are harder."
@@ -122,6 +130,10 @@ class Kind(Enum):
         "fits {cap:?at cap {cap}, or }{clock:?with a clock of {clock:ms down}, or }"
         "if a wait of {wait:ms up} is tolerated"
         "{attempt:? (one attempt alone takes {attempt:ms})}"
+    )
+    IN_A_BURST = "{detail}{items:?, for the last of a burst of {items:some item}}{limit:?, held back by {limit}}"
+    IF_HIGHER_LIMITS = (
+        "fits {cap:?at cap {cap}, or }{limits:?with {limits:columns}, or }if a wait of {wait:ms up} is tolerated"
     )
     IF_FEWER_ITEMS = "fits if at most {items:count} of {volume:count} items enter the loop{cap:?, or at cap {cap}}"
     IF_LOWER_CAP = "fits at cap {cap}"
@@ -195,6 +207,8 @@ class Kind(Enum):
         "{exits:exits} is the cheapest way to {quality:percent} {counted}, within a point of the best "
         "({best:percent}) that the limits allow."
     )
+    REACHES_MINIMUM = "{exits:exits} is the cheapest policy within the limits that gets nearest to min_pass_rate."
+    BEST_LADDER = "{exits:exits} is the cheapest choice of models that does as well as the best one-model loop."
     PART_SERVED = "The budget cannot serve every item; {exits:lower exits} gives the most {counted} results for it."
     FUNDED = "{exits:exits} for {share:items} gives {quality:percent} {counted}, the best use of the money."
     NOT_FUNDED = (
@@ -213,16 +227,29 @@ class Kind(Enum):
 
     # A plan's cautions.
     TODAY = "Today: {advice:lower}"
-    UNCHECKED_GATE = "Its {gate} gate is unknown: {detail}."
+    UNCHECKED_GATES = "Gates still unknown: {gates:listed}."
+    UNCHECKED = "{gate} ({detail})"
     CAP_MAY_BE_REACHED = "The chance that a month reaches the spending cap, and people take over, is {chance:.0%}."
     RESTS_ON_EXTRAPOLATION = (
         "This rests on extrapolated attempts (pass rate {low:percent} to {high:percent}): pilot it first."
+    )
+    MINIMUM_NOT_REACHED = (
+        "No policy within the limits reaches min_pass_rate, {least:percent}: this one passes {rate:percent}."
+    )
+    TOO_FEW_SHARED = (
+        "The log's models share only {shared:some input}, and choosing among them needs at least {least}. A hundred "
+        "or more are better: loopcalc.pilot(items, generate, evaluate, exits, log, models={models})."
+    )
+    CROSS_VALIDATED = (
+        "These figures are cross-validated. On the very inputs that chose the models, as in a forecast, it passes "
+        "{rate:percent} for {usd:usd} a run."
     )
     VALUE_INCOMPLETE = "Net value is the goal only once worth_usd, person_cost_usd and wrong_cost_usd are all given."
     PASSES_TAKEN_AS_RIGHT = "The judge's error is unknown, so this net value counts every pass as right."
     PEOPLE_ARE_BETTER = "Handing every item to a person is worth more than any policy."
 
     # Ways out.
+    NO_FEEDBACK = "Every candidate is billed. Assumes that they pass as retries do, though they get no feedback."
     STILL_EVALUATED = "One attempt, still evaluated."
     CLOCK_TOO_SHORT = "One attempt takes longer than this."
     ITEMS_A_MONTH = "{items:some item} a month."
@@ -359,6 +386,12 @@ class Kind(Enum):
     FIX_FINDING = "{what} Found {count:some time}. {fix}"
 
 
+def ladder(models: Sequence[str]) -> str:
+    """As in "small twice, then large"."""
+    counts = ((name, len(list(group))) for name, group in itertools.groupby(models))
+    return ", then ".join(name + {1: " once", 2: " twice"}.get(times, f" {times} times") for name, times in counts)
+
+
 def exits(settings: Mapping[str, Any]) -> str:
     """A policy's exits, as in "Cap 3 and a clock of 2,000 ms"."""
     if settings.get("evaluate") == "never":
@@ -368,7 +401,9 @@ def exits(settings: Mapping[str, Any]) -> str:
     extras += ["batch prices"] * bool(settings.get("batch"))
     extras += ["no unpassed answer delivered"] * ("on_unpassed" in settings)
     cap = "One attempt (no loop)" if settings["max_attempts"] == 1 else f"Cap {settings['max_attempts']}"
-    return listed([cap, *extras]) if extras else cap
+    if settings.get("swap_model"):
+        return listed([ladder(settings["swap_model"].split(" > ")), *extras])
+    return listed([cap, *extras])
 
 
 def _rates(rates: Sequence[float]) -> str:
@@ -392,7 +427,8 @@ FORMATS: dict[str, Callable[[Any], str]] = {
     "items": lambda share: "every item" if share == 1 else f"{percent(share)} of the items",
     "lower": lambda sentence: sentence[0].lower() + sentence[1:],
     "clause": lambda sentence: sentence[0].lower() + sentence[1:].removesuffix("."),
-    "lower exits": lambda settings: exits(settings).lower(),
+    "lower exits": lambda settings: exits(settings) if settings.get("swap_model") else exits(settings).lower(),
+    "ladder": ladder,
     "names": lambda names: listed(name.replace("_", " ") for name in names),
     "rate": lambda price: f"${price:.2f}" if price % 1 and round(price, 2) == price else f"${price:g}",
     "rates": _rates,

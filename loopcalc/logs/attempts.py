@@ -30,7 +30,14 @@ Columns = dict[str, Any]
 
 def by_task(db: Database, votes: str | None) -> dict[str, tuple[LoggedRuns, Reading]]:
     """Every task's attempts, as slices of one set of arrays, and how its verdicts were read."""
-    names = dict(db.rows("SELECT hash(task), task FROM (SELECT DISTINCT task FROM logged)"))
+    judging = "FILTER (stage = 'evaluation' AND is_call AND attempt NOTNULL AND NOT failed)"
+    tasks = db.rows(f"""SELECT hash(task), task, count(*) {judging},
+        sum(coalesce((input_tokens + output_tokens)::DOUBLE, 'nan')) {judging} FROM logged GROUP BY task""")
+    names, loads = (
+        {key: task for key, task, *_ in tasks},
+        {task: (tokens or 0, calls) for _, task, calls, tokens in tasks},
+    )
+    models = dict(db.rows("SELECT hash(model), model FROM (SELECT DISTINCT model FROM logged) WHERE model NOTNULL"))
     columns, stray = _with_overhead(_fetch(db))
     if not len(columns["task"]):
         return {}
@@ -64,10 +71,12 @@ def by_task(db: Database, votes: str | None) -> dict[str, tuple[LoggedRuns, Read
         _doubt_runs(db, task, own, stray.get(int(own["task"][0]), 0.0))
         own |= {"run": run[part] - run[part.start], "row": np.arange(len(own["run"]))}
         own |= {name: _numbered(own[name]) for name in ("input", "models")}
+        own["model"], model_names = _named(own["model"], models)
         for column in own.values():
             column.flags.writeable = False
         stages = {name: Stage(own[f"{name}_ms"], own[f"{name}_usd"]) for name in (*STAGES, "overhead")}
         own |= {"overhead": stages.pop("overhead"), "stages": Stages(stages), "repriced": None}
+        own |= {"model_names": model_names, "evaluation_load": tuple(each / len(own["run"]) for each in loads[task])}
         by_name[task] = LoggedRuns(**{field.name: own[field.name] for field in fields(LoggedRuns)}), reading
     return by_name
 
@@ -186,8 +195,8 @@ def _fetch(db: Database) -> Columns:
             bool_or(timed AND NOT generates) AS evaluated,
             bool_or(run_failed) OR NOT bool_or(answers) AND bool_or(failed) AS error,
             bool_or(item_state NOTNULL OR item_id NOTNULL) AS in_stages,
-            hash(max(CASE WHEN answers THEN hash(model) END),
-                max(CASE WHEN is_call AND NOT failed AND NOT generates THEN hash(model) END)) AS models,
+            coalesce(max(CASE WHEN generates AND model NOTNULL THEN hash(model) END), 0) AS model,
+            coalesce(max(CASE WHEN NOT generates AND NOT failed AND model NOTNULL THEN hash(model) END), 0) AS judge,
             coalesce(min(CASE WHEN false THEN 0 {exits} END), -1)::TINYINT AS stop,
             {", ".join(f'{value} AS "{name}"' for name, value in selected.items())}
         FROM (
@@ -196,6 +205,7 @@ def _fetch(db: Database) -> Columns:
             FROM priced WHERE attempt IS NOT NULL OR timed) p
         GROUP BY p.task, run_id, number ORDER BY p.task, run_id, number""").fetchnumpy()
     columns = dict.fromkeys(numbers, np.broadcast_to(np.nan, len(columns["task"]))) | columns
+    columns["models"] = columns["model"] ^ (columns.pop("judge") >> 1)
     for name in ("evaluation_ms", "evaluation_usd"):
         columns[name] = np.where(columns["evaluated"], columns[name], 0)
     return columns
@@ -242,6 +252,15 @@ def _running_max(values: Floats, first: Bools) -> Floats:
 
 def _taken(columns: Columns, rows: Any) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
+
+
+def _named(hashes: Ints, names: dict[int, str]) -> tuple[Ints, tuple[str, ...]]:
+    """Each hash's place among the names in their order, or -1 if it has none."""
+    changes = _changes(hashes)
+    distinct, number = np.unique(hashes[changes], return_inverse=True)
+    own = sorted(names[each] for each in distinct.tolist() if each in names)
+    places = np.array([own.index(names[each]) if each in names else -1 for each in distinct.tolist()])
+    return places[number][np.cumsum(changes) - 1], tuple(own)
 
 
 def _numbered(values: Ints) -> Ints:

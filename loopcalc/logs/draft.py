@@ -11,7 +11,7 @@ from loopcalc.model.costs import Pricing
 from loopcalc.model.evidence import Evidence
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.replay import Replay
-from loopcalc.model.runs import SMALL_ROWS, STAGES, Floats, mean
+from loopcalc.model.runs import SMALL_ROWS, STAGES, Floats, mean, optional
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 
 CLOSE = 0.03
@@ -31,7 +31,7 @@ def draft(log: Log) -> list[Task]:
 
 
 def _task(log: Log, name: str, calls: list[dict[str, Any]]) -> Task:
-    evidence = Evidence(Pricing(log.prices)).with_volume(log.attempts(name), log.end_s).with_runs(log.attempts(name))
+    evidence = Evidence(Pricing(log.prices)).with_runs(log.attempts(name)).with_volume(log.attempts(name), log.end_s)
     replay = Replay.of((evidence.logged or log.attempts(name)).priced_on(evidence.pricing.day), Task(task=name))
     logged = replay.logged
     columns: dict[str, Any] = {
@@ -42,6 +42,11 @@ def _task(log: Log, name: str, calls: list[dict[str, Any]]) -> Task:
     for stage in STAGES:
         columns |= _times(stage, logged.stages[stage].ms)
         columns |= _tokens(stage, [row for row in calls if row["stage"] == stage], log.attempts(name))
+    if evidence.paired:
+        columns["generation_model"] = evidence.paired.models[0]
+    if any(each.any() for each in logged.overhead):
+        ms, usd = (each[logged.attempt == 1] for each in logged.overhead)
+        columns |= _times("overhead", ms) | {"overhead_cost_usd": optional(_short(mean(usd)))}
     task = Task(task=name, **columns)
     priced = Evidence(evidence.pricing).table(task, SMALL_ROWS).bounds
     for stage in STAGES:

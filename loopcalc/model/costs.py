@@ -54,9 +54,10 @@ class Pricing:
 
 
 def generation_models(task: Task) -> list[str]:
-    """A model for each attempt; the last one serves the rest."""
-    names = task.swap_model or task.generation_model or ""
-    return [name for name in re.split(r"\s*(?:-?>|[,;])\s*" if re.search("[>,;]", names) else r"\s+", names) if name]
+    """A model for each attempt; the last one serves the rest. Spaces part ids, but not "Claude Sonnet 4.5"."""
+    names = (task.swap_model or task.generation_model or "").strip()
+    ids = all(re.fullmatch(r"[a-z][^A-Z>,;]*|\w+[-/][^>,;]+", word) for word in names.split())
+    return [name for name in re.split(r"\s+" if ids else r"\s*(?:-?>|[,;])\s*", names) if name]
 
 
 def generation_calls(task: Task, attempt: int) -> Calls | None:
@@ -68,14 +69,22 @@ def generation_calls(task: Task, attempt: int) -> Calls | None:
     if in_dollars or not models or most is None or tokens_in is None or tokens_out is None:
         return None
     context = tokens_in + attempt * task.context_growth_tokens + np.arange(most) * task.turn_growth_tokens
-    return Calls(models[min(attempt, len(models) - 1)], context, tokens_out, task.cached_share, task.batch)
+    return Calls(
+        models[min(attempt, len(models) - 1)],
+        context,
+        tokens_out + task.generation_reasoning_tokens,
+        task.cached_share,
+        task.batch,
+    )
 
 
 def evaluation_calls(task: Task) -> Calls | None:
     tokens_in, tokens_out = task.evaluation_input_tokens, task.evaluation_output_tokens
     if task.evaluation_cost_usd is not None or not task.evaluation_model or tokens_in is None or tokens_out is None:
         return None
-    return Calls(task.evaluation_model, np.array([tokens_in]), tokens_out, 0.0, task.batch)
+    return Calls(
+        task.evaluation_model, np.array([tokens_in]), tokens_out + task.evaluation_reasoning_tokens, 0.0, task.batch
+    )
 
 
 def generation_usd(task: Task, attempt: int, pricing: Pricing) -> Floats:

@@ -7,15 +7,17 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from loopcalc.model import guessed
+from loopcalc.model import costs, guessed
 from loopcalc.model.costs import Pricing
 from loopcalc.model.exits import with_profile
 from loopcalc.model.judge import JudgeError, Labels
+from loopcalc.model.ladders import Paired
 from loopcalc.model.latency import QUICK_ROWS
 from loopcalc.model.logged import logged_table
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.prices import DAY_S
 from loopcalc.model.runs import Attempt, RunTable, mean
+from loopcalc.model.samples import side_by_side
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 from loopcalc.notes import Doubt, Kind, Note
 
@@ -32,6 +34,8 @@ class Evidence:
     """The share of the log's inputs that ``logged`` holds."""
     notes: tuple[Note, ...] = ()
     doubts: tuple[Doubt, ...] = ()
+    paired: Paired | None = None
+    """Where several models ran on the same inputs. ``logged`` then has the runs of the first of them."""
     volume: tuple[float, int] | None = None
     """Runs a month at the log's latest rate, and the days that show it."""
 
@@ -40,6 +44,8 @@ class Evidence:
 
     def with_runs(self, logged: LoggedRuns) -> "Evidence":
         """With these runs or, if their model changed, those since, once they are enough."""
+        if logged.runs and (paired := Paired.of(logged)):
+            return replace(self, logged=paired.own_runs(0), paired=paired)
         if not logged.runs or (changed := logged.model_changed_at()) is None:
             return replace(self, logged=logged if logged.runs else None)
         recent = logged.where(logged.started_s >= changed)
@@ -53,6 +59,7 @@ class Evidence:
 
     def with_volume(self, logged: LoggedRuns, end_s: float) -> "Evidence":
         """From the runs in the last month of a log that ends at this time. A few days say little of a month."""
+        logged = self.logged if self.paired and self.logged else logged
         days = np.floor(logged.started_s[logged.attempt == 1] / DAY_S)
         if np.isnan(days).any():
             return self
@@ -64,7 +71,7 @@ class Evidence:
 
     def thinned(self, max_runs: int) -> "Evidence":
         """With a sample of the runs, for sliders and searches."""
-        if self.logged is None or self.logged.runs <= max_runs:
+        if self.logged is None or self.logged.runs <= max_runs or self.paired:
             return self
         sample = self.logged.thinned(max_runs)
         coverage = len(np.unique(sample.input)) / len(np.unique(self.logged.input))
@@ -80,7 +87,8 @@ class Evidence:
             # Without a verdict in time there is nothing to retry on.
             filled = filled.what_if(max_attempts=1, on_unpassed="deliver_last")
         elif filled.max_attempts is None and self.logged is not None:
-            filled = filled.what_if(max_attempts=min(int(self.logged.attempt.max()), MAX_ATTEMPTS))
+            most = max(int(self.logged.attempt.max()), len(self.ladder(task) or ()))
+            filled = filled.what_if(max_attempts=min(most, MAX_ATTEMPTS))
             notes.append(Note(Kind.CAP_FROM_LOG, cap=filled.max_attempts))
         if filled.monthly_volume is None and self.volume:
             filled = filled.what_if(monthly_volume=self.volume[0])
@@ -100,15 +108,36 @@ class Evidence:
         judge, rows = self.judge_error(task), rows or guessed.rows_for(task)
         if self.logged is None:
             table = guessed.guessed_table(task, judge, self.pricing, rows)
+        elif self.paired and (ladder := self.ladder(task)):
+            runs = self.paired.replay(ladder, task.cap, task.min_score, self.pricing.day)
+            table = logged_table(task.what_if(swap_model=None), runs, judge, self.pricing, rows)
+            note = Note(Kind.REPLAYED, models=[self.paired.models[each] for each in ladder], runs=runs.runs)
+            table = replace(table, notes=(note, *table.notes))
         else:
+            # A log whose attempts have several generation calls already has its samples.
+            drawn = task.samples_per_attempt > 1 and mean(self.logged.turns) > 0.75 * task.samples_per_attempt
+            task = task.what_if(samples_per_attempt=1) if drawn else task
             table = logged_table(task, self.logged, judge, self.pricing, rows)
+            table = replace(table, notes=(*self._of_models(), *table.notes))
         passes, checked = table.parts[0].attempts[0].passes, self.logged is not None and self.logged.has_truth
         first_rate = mean(passes) if table.sample else float(np.max(passes))
         return replace(
-            table,
+            guessed.with_overhead(side_by_side(table, task.samples_per_attempt), task),
             sample=table.sample and replace(table.sample, coverage=self.coverage),
             contradiction=None if checked else judge.contradiction(first_rate),
             bypassed=self._bypassed(task, judge),
+        )
+
+    def ladder(self, task: Task) -> list[int] | None:
+        """The task's models among those that ran on the same inputs, if they all did."""
+        if not self.paired:
+            return None
+        whole = task.swap_model or task.generation_model or ""
+        return self.paired.numbers([whole]) or self.paired.numbers(costs.generation_models(task))
+
+    def _of_models(self) -> list[Note]:
+        return (
+            [Note(Kind.ALTERNATIVES, models=len(self.paired.models), used=self.paired.models[0])] if self.paired else []
         )
 
     def _bypassed(self, task: Task, judge: JudgeError) -> tuple[float, float]:

@@ -10,9 +10,22 @@ import numpy as np
 from loopcalc.model import agent, costs, pass_rates
 from loopcalc.model.costs import Pricing
 from loopcalc.model.judge import JudgeError
-from loopcalc.model.latency import lognormal, normals, sigma
+from loopcalc.model.latency import lognormal, mixed_normals, normals, sigma
 from loopcalc.model.pass_rates import Rates
-from loopcalc.model.runs import Attempt, Cells, Floats, Runs, RunTable, Sources, Stage, Stages, Turns, known, or_nan
+from loopcalc.model.runs import (
+    Attempt,
+    Cells,
+    Floats,
+    Overhead,
+    Runs,
+    RunTable,
+    Sources,
+    Stage,
+    Stages,
+    Turns,
+    known,
+    or_nan,
+)
 from loopcalc.model.task import Task
 from loopcalc.notes import Kind, Note
 
@@ -28,7 +41,7 @@ def widest(task: Task) -> float:
 def rows_for(task: Task) -> int:
     """Enough rows to hold p95 within 0.5%: a wide lognormal needs more than a narrow one."""
     rows: int = 2 ** (15 + int(np.searchsorted([0.7, 1.05, 1.4], widest(task))))
-    while rows * task.cap > MAX_CELLS:
+    while rows * task.cap * task.samples_per_attempt > MAX_CELLS:
         rows //= 2
     return rows
 
@@ -50,9 +63,9 @@ def pilot_counts(task: Task) -> tuple[Floats, Floats] | None:
 
 def sheet_rates(task: Task) -> Rates | None:
     if counted := pilot_counts(task):
-        return pass_rates.extend(task.cap, *counted)
+        return pass_rates.extend(task.cap * task.samples_per_attempt, *counted)
     guessed = task.screened_rates or task.pass_rates
-    return pass_rates.extend(task.cap, np.array(guessed)) if guessed else None
+    return pass_rates.extend(task.cap * task.samples_per_attempt, np.array(guessed)) if guessed else None
 
 
 def at_rates(attempt: Attempt, k: int, rates: Rates | None, task: Task, judge: JudgeError) -> Attempt:
@@ -100,14 +113,15 @@ def generation(task: Task, running_usd: Floats, z: Iterator[Floats]) -> tuple[St
 
 
 def guessed_table(task: Task, judge: JudgeError, pricing: Pricing, rows: int) -> RunTable:
+    """With an attempt for each candidate, which ``side_by_side`` then groups."""
     rates, counted, z = sheet_rates(task), pilot_counts(task), scores(task, rows)
     waits = task.wait_rate > 0 and task.waiting_state
     wait_ms = lognormal(task.wait_p50_ms, task.wait_p95_ms, next(z)) if waits else 0.0
     evaluation_bound = Stage(or_nan(task.evaluation_p95_ms), costs.evaluation_usd(task, pricing))
     p95_ms = agent.longest_ms(task) if _timed_by_turn(task) else or_nan(task.generation_p95_ms)
     attempts, bounds = [], []
-    for k in range(task.cap):
-        running_usd = costs.generation_usd(task, k, pricing)
+    for k in range(task.cap * task.samples_per_attempt):
+        running_usd = costs.generation_usd(task, k // task.samples_per_attempt, pricing)
         generated, turns, finishes = generation(task, running_usd, z)
         evaluated = Stage(lognormal(task.evaluation_p50_ms, task.evaluation_p95_ms, next(z)), evaluation_bound.usd)
         stages: Stages[Cells] = Stages(generation=generated, evaluation=evaluated)
@@ -132,3 +146,19 @@ def guessed_table(task: Task, judge: JudgeError, pricing: Pricing, rows: int) ->
     notes = (*rate_notes(rates), *costs.price_notes(task, pricing))
     waiting_p95_ms = or_nan(task.wait_p95_ms) if waits else 0.0
     return RunTable(tuple(parts), tuple(bounds), parts[-1], sources, notes, waiting_p95_ms, pilot=counted)
+
+
+def with_overhead(table: RunTable, task: Task) -> RunTable:
+    """The sheet's overhead, unless a log has measured one."""
+    timed = task.overhead_p50_ms is not None or task.overhead_p95_ms is not None
+    if table.parts[0].overhead or not (timed or task.overhead_cost_usd):
+        return table
+    scores = mixed_normals(table.parts[0].attempts[0].rows, 0)
+    ms = lognormal(task.overhead_p50_ms, task.overhead_p95_ms, scores) if timed else 0.0
+    stage = Stage[Cells](ms, task.overhead_cost_usd)
+    return replace(
+        table,
+        parts=tuple(replace(runs, overhead=Overhead(stage, stage)) for runs in table.parts),
+        overhead=Stage(or_nan(task.overhead_p95_ms) if timed else 0.0, task.overhead_cost_usd),
+        sources=table.sources if known(ms) else table.sources._replace(times="unknown"),
+    )

@@ -1,9 +1,8 @@
 """Durations: lognormals through p50 and p95 at fixed Sobol points, and quantiles of weighted runs."""
 
-import itertools
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -13,6 +12,8 @@ from loopcalc.model.runs import Floats, Ints
 Z95 = 1.6448536269514722
 QUICK_ROWS = 2**10
 """A table this small is filled without SciPy, which is slow to import."""
+MIXED = 1100
+"""Past any dimension that a table of runs uses itself."""
 BLOCK = 24
 """Sobol dimensions drawn together. Further blocks are shuffled, so that blocks are independent."""
 
@@ -26,11 +27,19 @@ def _block(rows: int, block: int) -> Floats:
     return rng.permutation(points) if block else points
 
 
+@cache
+def _square_free() -> Ints:
+    kept = np.ones(10_000, dtype=bool)
+    for root in range(2, 100):
+        kept[:: root**2] = False
+    return np.flatnonzero(kept)[1:]
+
+
 @lru_cache(maxsize=256)
 def uniforms(rows: int, dimension: int) -> Floats:
     """Evenly spaced values from 0 to 1, for any number of rows. Each dimension has its own well-mixed order."""
-    primes = (n for n in itertools.count(2) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
-    step = math.sqrt(next(itertools.islice(primes, dimension, None)))
+    # The roots of numbers without a square factor have nothing in common.
+    step = math.sqrt(_square_free()[dimension])
     values = np.empty(rows)
     values[np.argsort(np.arange(1, rows + 1) * step % 1)] = (np.arange(rows) + 0.5) / rows
     return values
@@ -52,6 +61,17 @@ def normals(rows: int, dimension: int) -> Floats:
     values: Floats = ndtri(_block(rows, dimension // BLOCK)[:, dimension % BLOCK])
     values.flags.writeable = False
     return values
+
+
+@lru_cache(maxsize=64)
+def mixed_normals(rows: int, dimension: int) -> Floats:
+    """For any number of rows, and independent of ``normals``: for what is added to a table once it is filled."""
+    levels = uniforms(rows, dimension + MIXED)
+    if rows <= QUICK_ROWS:
+        return even_scores(rows)[(levels * rows).astype(np.int64)]
+    from scipy.special import ndtri
+
+    return np.asarray(ndtri(levels))
 
 
 def sigma(p50: float | None, p95: float | None) -> float:

@@ -72,8 +72,14 @@ class _Filler:
         # The mean is exact, however few rows borrow.
         return values * (self._mean_cost(figure, k) / values.mean()) if values.any() else self._mean_cost(figure, k)
 
-    def like_the_log(self, k: int, rows: int) -> Attempt:
-        return Attempt(rows, _stages(lambda figure: self.borrowed(figure, k, rows)))
+    def like_the_log(self, k: int, rows: int, candidate: int = 0) -> Attempt:
+        """Each further candidate has the same values in other rows."""
+
+        def cells(figure: Figure) -> Cells:
+            own = self.borrowed(figure, k, rows)
+            return np.roll(own, candidate) if isinstance(own, np.ndarray) else own
+
+        return Attempt(rows, _stages(cells))
 
     def as_logged(self, k: int, at: Ints) -> Stages[Cells]:
         """``at`` is where each row's attempt k stands in the log, or -1."""
@@ -104,6 +110,7 @@ def _measures(
     logged, notes = replay.logged, []
     values = {(name, unit): _figure(logged.stages, (name, unit)) for name in STAGES for unit in Stage._fields}
     if task.swap_model:
+        notes.append(Note(Kind.SWAP_AT_EQUAL_QUALITY))
         notes += [pricing.note(model) for model in costs.generation_models(task)]
     evaluation = [("evaluation", unit) for unit in Stage._fields]
     unlogged = [figure for figure in evaluation if _figure(guess.bounds[0], figure) > 0]
@@ -227,21 +234,29 @@ def logged_table(task: Task, logged: LoggedRuns, judge: JudgeError, pricing: Pri
     replay, rates = Replay.of(logged, task), guessed.sheet_rates(task)
     # A log without verdicts lends its times and costs to the sheet's pass rates, unless it is the whole story.
     whole_story = task.max_attempts == 1 or logged.has_truth or rates is None
-    replayed = not task.screened_rates and (replay.judged or whole_story)
+    samples = task.samples_per_attempt
+    replayed = not task.screened_rates and (replay.judged or whole_story) and samples == 1
     generation, evaluation = logged.stages["generation"], logged.stages["evaluation"]
     timed = np.isfinite(generation.ms).any() and (np.nansum(evaluation.ms) > 0 or not task.evaluation_p95_ms)
     # The log has measured the waiting and the blocked items along with the rest.
-    guess = guessed.guessed_table(task.what_if(wait_rate=0.0), judge, pricing, 1 if timed else rows)
+    guess = guessed.guessed_table(
+        task.what_if(wait_rate=0.0, samples_per_attempt=1), judge, pricing, 1 if timed else rows
+    )
     measures, notes = _measures(replay, task, guess, pricing)
     filler, pass_source = _Filler(measures, guess), guess.sources.pass_rates
-    if replayed and replay.judged:
-        rates, pass_source = pass_rates.extend(task.cap, *replay.measured_rates()), "measured"
+    pilot = guess.pilot
+    if replay.judged and not task.screened_rates:
+        pilot = replay.measured_rates()
+        rates, pass_source = pass_rates.extend(task.cap * samples, *pilot), "measured"
     elif replayed:
         rates, pass_source = None, "unknown"
         notes.append(Note(Kind.NO_VERDICTS))
 
     size = min(rows, SMALL_ROWS) if replayed and timed else rows
-    longest, sample = tuple(filler.like_the_log(k, size) for k in range(task.cap)), None
+    longest, sample = (
+        tuple(filler.like_the_log(k, size, seed) for k in range(task.cap) for seed in range(samples)),
+        None,
+    )
     if replayed:
         order = np.argsort(-replay.depths(task.cap).astype(np.int16), kind="stable")
         # Guessed durations need more rows than a small log has, so its runs are repeated.
@@ -267,7 +282,7 @@ def logged_table(task: Task, logged: LoggedRuns, judge: JudgeError, pricing: Pri
         own = {name: getattr(stage, unit) for name, stage in bounds[0].items()}
         return sum(value for name, value in own.items() if (name, unit) not in measures) / (sum(own.values()) or 1)
 
-    bounds = tuple(map(filler.bounds, range(task.cap)))
+    bounds = tuple(bound for bound in map(filler.bounds, range(task.cap)) for _ in range(samples))
     if ("generation", "usd") not in measures:
         notes += costs.price_notes(task, pricing)
     return RunTable(
@@ -280,6 +295,6 @@ def logged_table(task: Task, logged: LoggedRuns, judge: JudgeError, pricing: Pri
         sample=sample,
         guessed=Stage(guessed_share("ms"), guessed_share("usd")),
         checked=replay.checked(),
-        pilot=guess.pilot,
+        pilot=pilot,
         unpriced=_has_unpriced_model(replay),
     )

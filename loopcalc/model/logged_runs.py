@@ -42,6 +42,11 @@ class LoggedRuns:
     output_tokens: Floats
     models: Ints
     """Shared by attempts that have the same generation model and the same evaluation model."""
+    model: Ints
+    """The generation's place in ``model_names``, or -1."""
+    model_names: tuple[str, ...]
+    evaluation_load: tuple[float, float]
+    """The mean tokens and calls of an attempt's evaluation."""
     passed: Floats
     score: Floats
     correct: Floats
@@ -60,7 +65,7 @@ class LoggedRuns:
     def has_truth(self) -> bool:
         return bool(np.isfinite(self.correct).any())
 
-    def where(self, keep: Bools | slice) -> Self:
+    def where(self, keep: Bools | Ints | slice) -> Self:
         """The chosen attempts, with their runs numbered from 0 again."""
         columns: dict[str, Any] = {
             name: each[keep] for name, each in vars(self).items() if isinstance(each, np.ndarray)

@@ -26,7 +26,7 @@ WELL_KNOWN = ("openai", "anthropic", "google", "mistral", "deepseek", "x-ai", "c
 _RELEASE = r"(?:[-@:.]?(?:\d{2,}+|latest|preview|exp|v\d(?::\d)?))*"
 _REGION = r"(?:(?:us|eu|apac|au|jp|global)\.)?(?:anthropic\.)?"
 _BEDROCK = re.compile(r"(?:[a-z]+\.)?(?:anthropic|amazon|meta|mistral|deepseek|openai|qwen)\.[a-z]")
-_SNAPSHOT = re.compile(r"[-@](?:20\d\d-?\d\d-?\d\d|latest)$")
+SNAPSHOT = re.compile(r"[-@](?:20\d\d-?\d\d-?\d\d|latest)$")
 
 
 class Rate(NamedTuple):
@@ -159,7 +159,7 @@ class Prices:
         """The user's rows that do not apply to this model, though their names are nearly its own."""
 
         def bare(name: str) -> str:
-            return re.sub(r"[\W_]", "", _SNAPSHOT.sub("", name.lower().rpartition("/")[2]))
+            return re.sub(r"[\W_]", "", SNAPSHOT.sub("", name.lower().rpartition("/")[2]))
 
         def is_near(name: str) -> bool:
             misspelt = SequenceMatcher(None, bare(name), bare(model)).ratio() > 0.9 and not _listed(name.lower())
@@ -246,7 +246,7 @@ def _own_rows(prices: Prices, model: str) -> list[OwnPrice]:
     for name in (model, model.partition("/")[2], model.rpartition("/")[2]):
         if rows := named(name):
             return rows
-        if rows := named(undated := _SNAPSHOT.sub("", name)):
+        if rows := named(undated := SNAPSHOT.sub("", name)):
             snapshot, family = _listed(name), _listed(undated)
             if not snapshot or not family or snapshot.model is family.model:
                 return rows
@@ -258,6 +258,10 @@ def _listed(model: str, when: datetime | None = None, tier: str | None = None) -
     """The entry of genai-prices that is this very model, which may be written ``provider/model``."""
     from genai_prices import Usage, calc_price
 
+    if " " in model:
+        # As people write it: Claude Sonnet 4.5.
+        dashed = "-".join(model.split())
+        return _listed(dashed, when, tier) or _listed(dashed.replace(".", "-"), when, tier)
     name = model.removeprefix("models/")
     prefix, *rest = re.split("[/:]", name, maxsplit=1)
     maker = "aws" if _BEDROCK.match(name) else "openai" if prefix == "ft" else None

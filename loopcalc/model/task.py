@@ -18,21 +18,24 @@ ClockMode = Literal["interrupt", "between_attempts"]
 Risk = Literal["critical", "standard", "low"]
 
 MAX_ATTEMPTS = 100
+MAX_CANDIDATES = 500
 LARGEST = 1e12
 LIMITS = {
     "max_attempts": MAX_ATTEMPTS,
     "search_max_attempts": MAX_ATTEMPTS,
+    "samples_per_attempt": MAX_ATTEMPTS,
+    "concurrency": 1_000_000,
     "guess_factor": 100,
     "max_turns": 1_000,
     "max_runs": 1_000,
     "turns_p50": 1_000,
     "turns_p95": 10_000,
 }
-POSITIVE = ("time_budget_ms", "time_factor", "monthly_volume_p05")
+POSITIVE = ("time_budget_ms", "time_factor", "monthly_volume_p05", "tokens_per_minute", "requests_per_minute")
 AT_LEAST = {
     **{
         f"{stage}_p95_ms": f"{stage}_p50_ms"
-        for stage in ("generation", "evaluation", "turn", "tool", "wait", "batch_wait")
+        for stage in ("generation", "evaluation", "turn", "tool", "wait", "batch_wait", "overhead")
     },
     "turns_p95": "turns_p50",
     "monthly_volume": "monthly_volume_p05",
@@ -83,11 +86,22 @@ class Task(BaseModel):
     generation_model: str | None = _column("text")
     generation_input_tokens: float | None = _column("count")
     generation_output_tokens: float | None = _column("count")
+    generation_reasoning_tokens: float = _column("count", 0.0)
     evaluation_model: str | None = _column("text")
     evaluation_input_tokens: float | None = _column("count")
     evaluation_output_tokens: float | None = _column("count")
+    evaluation_reasoning_tokens: float = _column("count", 0.0)
     context_growth_tokens: float = _column("count", 0.0)
     cached_share: float = _column("share", 0.0)
+    samples_per_attempt: int = _column("count", 1)
+    overhead_cost_usd: float = _column("usd", 0.0)
+    overhead_p50_ms: float | None = _column("ms")
+    overhead_p95_ms: float | None = _column("ms")
+
+    burst_items: float | None = _column("count")
+    tokens_per_minute: float | None = _column("count")
+    requests_per_minute: float | None = _column("count")
+    concurrency: int | None = _column("count")
 
     pass_rates: tuple[float, ...] | None = _column("share list")
     passed_on_attempt: tuple[int, ...] | None = _column("count list")
@@ -118,6 +132,7 @@ class Task(BaseModel):
     time_factor: float = _column("factor", 1.0)
     hand_over_at_budget: bool = _column("flag", False)
 
+    min_pass_rate: float | None = _column("share")
     worth_usd: float | None = _column("usd")
     person_cost_usd: float | None = _column("usd")
     wrong_cost_usd: float | None = _column("usd")
@@ -245,6 +260,8 @@ def _conflicts(task: Task) -> list[tuple[str, str]]:
         "never_passed": task.passed_on_attempt and task.never_passed is None and Note(Kind.NEEDS_NEVER_PASSED),
         "passed_on_attempt": task.never_passed is not None and not task.passed_on_attempt and Note(Kind.NEEDS_PASSES),
         "pass_rates": task.pass_rates and task.judge_error.contradiction(task.pass_rates[0]),
+        "samples_per_attempt": task.samples_per_attempt * task.cap > MAX_CANDIDATES
+        and Note(Kind.TOO_MANY_CANDIDATES, most=MAX_CANDIDATES),
         "own_columns": any(name in COLUMNS for name, _ in task.own_columns) and Note(Kind.NOT_OWN_COLUMN),
     }
     return [(column, why) for column, why in faults.items() if why]

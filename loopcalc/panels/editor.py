@@ -212,7 +212,7 @@ def _changes(was: Task, now: Task) -> Iterator[str]:
 
 def _positions(task: Task, column: str) -> list[float]:
     value, kind = value_of(task, column), COLUMNS[column].split()[0]
-    whole_to = LIMITS[column] if column.startswith("max_") else None
+    whole_to = LIMITS[column] if column.startswith(("max_", "samples_")) else None
     found = stops(kind, value or TYPICAL.get(column, value), whole_to)
     # Where 0 is the default or the present value, the slider has to be able to get back to it.
     return sorted({*found, *[0.0] * (0 in (value, Task.model_fields[column].default))})

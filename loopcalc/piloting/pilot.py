@@ -111,7 +111,7 @@ def pilot(
     named = [
         (f"{run_id}@{model}" if model else run_id, input_id, item, model)
         for run_id, input_id, item in _named(items, key)
-        for model in dict.fromkeys(models or [None])
+        for model in (dict.fromkeys(models) if models else [None])
     ]
     spending = SpendingLimit(max_cost_usd, as_prices(prices) or Prices())
     runner = Runner(name, exits, generate, evaluate, PilotLog(Path(log).expanduser()), spending)

@@ -6,10 +6,8 @@ from typing import NamedTuple
 from loopcalc.notes import Kind, Note
 from loopcalc.planning.gates import Gates, lacks_for_bill
 from loopcalc.planning.policy import Policy, Search, plainness
-from loopcalc.planning.sampling import wilson
+from loopcalc.planning.sampling import WITHIN, wilson
 
-WITHIN = 0.01
-"""A policy within this share of the most results is good enough."""
 SAME_COST = 0.005
 """A smaller saving is not worth a change."""
 MAX_UNSEEN_LOSS = 0.03
@@ -79,7 +77,7 @@ def _beyond_noise(search: Search, policies: Sequence[Policy]) -> list[Policy]:
 
 
 def _good_enough(search: Search, policies: Sequence[Policy]) -> tuple[Policy, ...]:
-    """The cheapest policy within a point of the most results, and the one that gives those."""
+    """The cheapest policy that reaches ``min_pass_rate`` or is within a point of the most results, and the best one."""
 
     def results(policy: Policy) -> float:
         return round(policy.quality * _served(search, policy), 9)
@@ -88,7 +86,11 @@ def _good_enough(search: Search, policies: Sequence[Policy]) -> tuple[Policy, ..
         return policy.cost_per_run_usd * _served(search, policy)
 
     best = min(policies, key=lambda policy: (-results(policy), plainness(policy)))
-    near = [policy for policy in policies if results(policy) >= results(best) - WITHIN - 1e-12]
+    least_rate = search.task.min_pass_rate
+    reach = [
+        each for each in policies if least_rate is not None and each.fits and (each.pass_rate or 0) >= least_rate - 1e-9
+    ]
+    near = reach or [policy for policy in policies if results(policy) >= results(best) - WITHIN - 1e-12]
     least = min(map(cost, near)) * (1 + SAME_COST)
     cheap = [policy for policy in near if cost(policy) <= least]
     as_today = [policy for policy in cheap if policy.fits and not policy.changes]
@@ -112,6 +114,12 @@ def own_best(search: Search) -> Choice:
 
     def choose(policies: list[Policy]) -> tuple[Policy, ...]:
         open_to_it = [each for each in _beyond_noise(search, policies) if each.allowed and _served(search, each)]
+        if search.ladders and search.ladders.best and not search.valued:
+            # Where it fits, the ladder is the one whose choice was cross-validated, and only its exits are open.
+            models = search.models(search.with_models(search.ladders.best[0]))
+            open_to_it = [each for each in open_to_it if each.models == models and each.fits] or open_to_it
+        elif search.valued and (least := search.task.min_pass_rate):
+            open_to_it = [each for each in open_to_it if (each.pass_rate or 0) >= least] or open_to_it
         return (_most_valuable if search.valued else _good_enough)(search, open_to_it) if open_to_it else ()
 
     if not (chosen := search.settle(choose)):
@@ -121,6 +129,7 @@ def own_best(search: Search) -> Choice:
         admitted, _ = search.share_within(policy, search.task.monthly_budget_usd or 0)
         return Choice(Note(Kind.PART_SERVED, exits=policy.settings, **figures), admitted, policy if admitted else None)
     nearly = chosen[-1].fits_budget and policy.quality < best - 5e-4
-    kind = Kind.MOST_VALUABLE if search.valued else Kind.NEARLY_BEST if nearly else Kind.BEST
+    kind = Kind.BEST_LADDER if search.ladders else Kind.NEARLY_BEST if nearly else Kind.BEST
+    kind = Kind.MOST_VALUABLE if search.valued else Kind.REACHES_MINIMUM if search.task.min_pass_rate else kind
     reason = Note(kind, exits=policy.settings, value=policy.net_value_usd, best=best, **figures)
     return Choice(reason, search.task.admit_share, policy)

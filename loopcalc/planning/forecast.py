@@ -11,7 +11,8 @@ from loopcalc.model.exits import EXITS
 from loopcalc.model.runs import SMALL_ROWS, Floats, known, mean, spread
 from loopcalc.model.task import Task
 from loopcalc.notes import Kind, Note
-from loopcalc.planning.gates import ceiling_ms, lacks_for_bill, lacks_for_wait
+from loopcalc.planning.burst import Burst
+from loopcalc.planning.gates import burst_on_basis, ceiling_ms, lacks_for_bill, lacks_for_wait
 from loopcalc.planning.loop import Loop
 from loopcalc.planning.sampling import DRAWS, middle
 from loopcalc.planning.verdict import clock_notes
@@ -82,6 +83,7 @@ class Forecast(Result):
     ranges: dict[str, Range]
     max_latency_ms: float | None
     max_monthly_cost_usd: float | None
+    burst: Burst | None
     single_call: SingleCall
     person_cost_usd: float | None = via("inputs.person_cost_usd")
     to_people_per_month: float | None
@@ -183,6 +185,8 @@ def advice(attempts: Sequence[AttemptForecast]) -> Note | None:
 
 
 def _single_call(loop: Loop) -> SingleCall:
+    if loop.task.samples_per_attempt > 1:
+        loop = loop.what_if(SMALL_ROWS, samples_per_attempt=1, max_attempts=1)
     task, opening, rated = loop.task, loop.table.parts[0].attempts[0], loop.table.sources.pass_rates != "unknown"
     generation, opening = opening.stages["generation"], opening if rated else opening.passing(0.0)
     usd, passed, correct = map(mean, (generation.usd, opening.passes, opening.right()))
@@ -246,6 +250,7 @@ def forecast(loop: Loop) -> Forecast:
         },
         max_latency_ms=ceiling_ms(loop),
         max_monthly_cost_usd=billing.on("ceiling"),
+        burst=burst_on_basis(loop),
         single_call=_single_call(loop),
         to_people_per_month=billing.to_people,
         hand_over_day=billing.hand_over_day,

@@ -10,9 +10,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from loopcalc.model.agent import is_agent
-from loopcalc.model.runs import STAGES, known, mean
+from loopcalc.model.runs import STAGES, known, mean, or_nan
 from loopcalc.model.task import Basis, Task
 from loopcalc.notes import Kind, Note
+from loopcalc.planning.burst import Burst, burst
 from loopcalc.planning.judge import judge
 from loopcalc.planning.uncertainty import doubted
 from loopcalc.results import Result, tidy, via
@@ -118,8 +119,8 @@ def _overshoot_ms(loop: Loop) -> float:
     )
 
 
-def ceiling_ms(loop: Loop) -> float:
-    """The wait if every attempt runs and each call takes its p95, or more where stalls make it so."""
+def _run_ceiling_ms(loop: Loop) -> float:
+    """A run's wait if every attempt runs and each call takes its p95, or more where stalls make it so."""
     table, cap = loop.table, loop.task.max_attempts
     if cap is None:
         return math.nan
@@ -131,13 +132,29 @@ def ceiling_ms(loop: Loop) -> float:
     return tidy(max(ceiling, loop.outcome.wait_p95_ms) if table.sources.times == "measured" else ceiling)
 
 
-def wait_on_basis(loop: Loop) -> tuple[float, Basis]:
-    """The wait that the latency gate tests."""
+def ceiling_ms(loop: Loop) -> float:
+    """The ceiling of a run's wait or, in a burst, of the last item's."""
+    wait = _run_ceiling_ms(loop)
+    return tidy(or_nan(found.finish_ms)) if (found := burst(loop, "ceiling", wait)) else wait
+
+
+def _run_wait(loop: Loop) -> tuple[Loop, Basis, float]:
     if loop.task.time_budget_ms and not clock_counts(loop):
         loop = loop.what_if(time_budget_ms=None)
     if loop.billing.basis == "ceiling" or math.isnan(loop.outcome.wait_p95_ms):
-        return ceiling_ms(loop), "ceiling"
-    return min(tidy(loop.outcome.wait_p95_ms), ceiling_ms(loop)), "p95"
+        return loop, "ceiling", _run_ceiling_ms(loop)
+    return loop, loop.billing.basis, min(tidy(loop.outcome.wait_p95_ms), _run_ceiling_ms(loop))
+
+
+def burst_on_basis(loop: Loop) -> Burst | None:
+    return burst(*_run_wait(loop))
+
+
+def wait_on_basis(loop: Loop) -> tuple[float, Basis]:
+    """The wait that the latency gate tests."""
+    loop, basis, wait = _run_wait(loop)
+    found = burst(loop, basis, wait)
+    return tidy(or_nan(found.finish_ms)) if found else wait, "ceiling" if basis == "ceiling" else "p95"
 
 
 def _blank(task: Task, *columns: str) -> list[str]:
@@ -167,8 +184,15 @@ def latency(loop: Loop) -> Gate:
     task, limit, (value, basis) = loop.task, loop.task.tolerated_latency_ms, wait_on_basis(loop)
     if limit is not None and not math.isnan(value):
         kind = Kind.CEILING_WAIT if basis == "ceiling" else Kind.P95_WAIT
-        return _in_doubt(_against_limit("latency", kind, value, limit, basis, ceiling_ms(loop)), loop, lambda: value)
+        gate = _against_limit("latency", kind, value, limit, basis, ceiling_ms(loop))
+        if (found := burst_on_basis(loop)) and (found.items or found.limited_by):
+            gate = replace(
+                gate, detail=Note(Kind.IN_A_BURST, detail=gate.detail, items=found.items, limit=found.limited_by)
+            )
+        return _in_doubt(gate, loop, lambda: value)
     needs = _blank(task, "tolerated_latency_ms") + lacks_for_wait(loop, "p95")
+    tokens = (f"{stage}_{side}_tokens" for stage in STAGES for side in ("input", "output"))
+    needs = needs or (lacks_for_wait(loop, "p50") if task.samples_per_attempt > 1 else []) or _blank(task, *tokens)
     return Gate("latency", "unknown", Note(Kind.NEEDS, columns=needs), value, limit, basis=basis)
 
 
@@ -183,7 +207,8 @@ def lacks_for_wait(loop: Loop, quantile: str) -> list[str]:
         else:
             needs += _blank(task, f"{name}_{quantile}_ms")
     waits = task.wait_rate and task.waiting_state and loop.evidence.logged is None
-    return needs + _blank(task, *[f"wait_{quantile}_ms"] * bool(waits))
+    timed = task.overhead_p50_ms is not None or task.overhead_p95_ms is not None
+    return needs + _blank(task, *[f"wait_{quantile}_ms"] * bool(waits), *[f"overhead_{quantile}_ms"] * timed)
 
 
 def lacks_for_bill(loop: Loop) -> list[str]:

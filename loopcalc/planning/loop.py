@@ -11,13 +11,13 @@ from loopcalc.model.outcome import Outcome
 from loopcalc.model.runs import RunTable
 from loopcalc.model.task import Task
 from loopcalc.notes import Note
-from loopcalc.planning import ways_out
+from loopcalc.planning import burst, ways_out
 from loopcalc.planning.billing import Billing
 from loopcalc.planning.uncertainty import Uncertainty
 
 LIMITS = {"evaluator_agreement", "min_agreement", "tolerated_latency_ms", "monthly_budget_usd"}
 VOLUMES = ("monthly_volume", "monthly_volume_p05", "monthly_volume_p95")
-OUTSIDE_THE_RUN = {*LIMITS, *VOLUMES, "bypass_cost_usd", "hand_over_at_budget"}
+OUTSIDE_THE_RUN = {*LIMITS, *VOLUMES, "bypass_cost_usd", "hand_over_at_budget", "basis", "burst_items", *burst.LIMITS}
 
 
 def _outcome(table: RunTable, task: Task) -> Outcome:

@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from loopcalc.errors import InputError
 from loopcalc.model.evidence import Inputs
+from loopcalc.model.ladders import MIN_SHARED
 from loopcalc.model.runs import or_nan
 from loopcalc.model.task import LARGEST, Basis, Task, check_names
 from loopcalc.notes import Kind, Note
 from loopcalc.planning.choice import SAME_COST, Choice, no_policy, own_best
 from loopcalc.planning.forecast import Bill, Forecast, Total, advice, attempts_of, forecast, total_of
 from loopcalc.planning.gates import Gates
+from loopcalc.planning.ladders import Optimism, comparable
 from loopcalc.planning.loop import Loop
-from loopcalc.planning.policy import Policy, Search, frontier
+from loopcalc.planning.policy import Policy, Search, frontier, plainness
 from loopcalc.planning.shared_budget import Funding, Portfolio, SharedBudget
 from loopcalc.planning.ways_out import Rescue, best_of, rescues
-from loopcalc.results import Result, Results, unlisted, via
+from loopcalc.results import Range, Result, Results, product, unlisted, via
 
 NOTABLE_CHANCE = 0.05
 
@@ -26,6 +29,9 @@ class TaskPlan(Result):
     answer: Note
     """What to do, what it costs and what it gains, in a sentence."""
     max_attempts: int | None = via(lambda self: self.chosen and self.planned.max_attempts)
+    models: tuple[str, ...] | None = via("chosen.models")
+    """The model of each attempt, where the plan chooses them."""
+    samples_per_attempt: int = via("planned.samples_per_attempt")
     time_budget_ms: float | None = via(lambda self: self.chosen and self.planned.time_budget_ms)
     time_budget_mode: str = via("planned.time_budget_mode")
     min_score: float | None = via("planned.min_score")
@@ -60,9 +66,10 @@ class TaskPlan(Result):
     best_rescues: tuple[str, ...] = via(lambda self: tuple(each.rescue for each in best_of(self.rescues, self.planned)))
     today: Policy | None
     frontier: tuple[Policy, ...]
+    one_model_loops: tuple[Policy, ...] = via(lambda self: self.others if self.today and self.today.models else ())
     chosen: Policy | None = unlisted()
     others: tuple[Policy, ...] = unlisted()
-    """Each cap under today's other exits, whether or not it meets the limits."""
+    """Each one-model loop, or else each cap under today's other exits, whether or not it meets the limits."""
     planned: Task = unlisted()
     forecast: Forecast = unlisted()
 
@@ -117,15 +124,27 @@ def _saved(search: Search, loop: Loop) -> Task:
 
 def _cautions(search: Search, policy: Policy, loop: Loop, planned: Forecast) -> Iterator[Note]:
     task, value = search.task, policy.net_value_usd
-    for gate in Gates.of(loop):
-        if gate.status == "unknown":
-            yield Note(Kind.UNCHECKED_GATE, gate=gate.gate, detail=gate.detail)
+    if unknown := [gate for gate in Gates.of(loop) if gate.status == "unknown"]:
+        yield Note(
+            Kind.UNCHECKED_GATES, gates=[Note(Kind.UNCHECKED, gate=one.gate, detail=one.detail) for one in unknown]
+        )
     if planned.extrapolated:
         passes = planned.ranges["pass_rate"]
         yield Note(Kind.RESTS_ON_EXTRAPOLATION, low=passes.p05, high=passes.p95)
     if loop.task.hand_over_at_budget and planned.bill_draws is not None:
         reached = float((planned.bill_draws >= or_nan(loop.task.monthly_budget_usd)).mean())
         yield from [Note(Kind.CAP_MAY_BE_REACHED, chance=reached)] * (reached >= NOTABLE_CHANCE)
+    if task.min_pass_rate and (policy.pass_rate or 0) < task.min_pass_rate - 1e-9:
+        yield Note(Kind.MINIMUM_NOT_REACHED, least=task.min_pass_rate, rate=policy.pass_rate)
+    if (paired := search.evidence.paired) and len(comparable(paired)) == 1:
+        shared = max(len(paired.rows([0, other])) for other in range(1, len(paired.models)))
+        yield Note(Kind.TOO_FEW_SHARED, shared=shared, least=MIN_SHARED, models=list(paired.models))
+    if (optimism := search.optimism(policy.settings)) != Optimism():
+        flattering = {
+            "rate": (policy.pass_rate or 0) + optimism.passed,
+            "usd": policy.cost_per_run_usd / optimism.cost_factor,
+        }
+        yield Note(Kind.CROSS_VALIDATED, **flattering)
     if value is None and (task.wrong_cost_usd is not None or (task.worth_usd and task.person_cost_usd)):
         yield Note(Kind.VALUE_INCOMPLETE)
     if value is not None and search.counted == "passed":
@@ -134,17 +153,20 @@ def _cautions(search: Search, policy: Policy, loop: Loop, planned: Forecast) -> 
         yield Note(Kind.PEOPLE_ARE_BETTER)
 
 
-def _answer(search: Search, choice: Choice, loop: Loop, before: Loop) -> Note:
-    bill, was = loop.billing.on("expected"), before.billing.on("expected")
+def _answer(search: Search, choice: Choice, planned: Forecast, before: Loop) -> Note:
+    bill, was = or_nan(planned.monthly_cost_usd.expected), before.billing.on("expected")
     if not choice.policy:
         saved = was - search.idle_usd if choice.admitted == 0 else 0
         return Note(Kind.NOT_RUN, reason=choice.reason, usd=saved if saved > 0 else None)
-    task, correct = loop.task, search.counted == "correct"
-    results, had = loop.billing.results(correct), before.billing.results(correct)
+    task, correct = planned.inputs, search.counted == "correct"
+    results, had = (
+        or_nan(planned.correct_per_month if correct else planned.passed_per_month),
+        before.billing.results(correct),
+    )
     figures = {"usd": bill, "results": results, "counted": search.counted, "share": choice.policy.quality}
     per_month = task.monthly_volume is not None
     outcome = (
-        Note(Kind.A_MONTH, **figures) if per_month else Note(Kind.A_RUN, **figures | {"usd": loop.outcome.cost_usd})
+        Note(Kind.A_MONTH, **figures) if per_month else Note(Kind.A_RUN, **figures | {"usd": planned.cost_per_run_usd})
     )
     how = {
         "exits": choice.policy.settings,
@@ -158,18 +180,51 @@ def _answer(search: Search, choice: Choice, loop: Loop, before: Loop) -> Note:
     return Note(Kind.RUN_WITH, **how, change=Note(Kind.AGAINST_TODAY, usd=bill - was, results=results - had))
 
 
+def _others(search: Search, policies: list[Policy]) -> tuple[Policy, ...]:
+    if search.ladders:
+        singles = (each for each in policies if "swap_model" in each.settings and len(set(each.models or ())) == 1)
+        return tuple({(each.models or ())[:1]: each for each in sorted(singles, key=plainness)}.values())
+    any_cap = {"max_attempts": None}
+    return tuple(each for each in policies if each.settings | any_cap == search.exits | any_cap)
+
+
+def _on_other_inputs(found: Forecast, optimism: Optimism) -> Forecast:
+    """The forecast, less what choosing its models on these very inputs flatters it by."""
+    if optimism == Optimism():
+        return found
+
+    def less(value: float | None, share: float, of: float | None = 1.0) -> float:
+        return max(or_nan(value) - share * or_nan(of), 0.0) if value is not None else math.nan
+
+    factor, runs, ranges = optimism.cost_factor, found.runs_per_month, found.ranges
+    draws = None if found.bill_draws is None else found.bill_draws * factor
+    return replace(
+        found,
+        pass_rate=less(found.pass_rate, optimism.passed),
+        correct_rate=less(found.correct_rate, optimism.right),
+        passed_per_month=less(found.passed_per_month, optimism.passed, runs),
+        correct_per_month=less(found.correct_per_month, optimism.right, runs),
+        cost_per_run_usd=product(found.cost_per_run_usd, factor),
+        monthly_cost_usd=Bill.of(product(found.monthly_cost_usd.expected, factor), draws),
+        bill_draws=draws,
+        ranges=ranges
+        | {"pass_rate": Range(*(less(end, optimism.passed) for end in ranges["pass_rate"].ends))}
+        | {"cost_per_run_usd": Range(*(end * factor for end in ranges["cost_per_run_usd"].ends))},
+    )
+
+
 def _task_plan(search: Search, choice: Choice, shared: bool, with_rescues: bool) -> TaskPlan:
     today, policy, loop = search.today, choice.policy, _planned(search, choice, shared)
     own = ("monthly_budget_usd", "hand_over_at_budget", "admit_share")
     before, planned = today.what_if(**{name: getattr(search.sheet, name) for name in own}), forecast(loop)
+    planned = _on_other_inputs(planned, search.optimism(policy.settings)) if policy else planned
     weighed = search.policies if policy or not no_policy(search, shared=False) else []
     cautions = list(_cautions(search, policy, loop, planned)) if policy else []
     retries = advice(attempts_of(today))
     if retries and retries.kind is not Kind.RETRIES_LIFT and policy and loop.task.cap < today.task.cap:
         cautions.insert(0, Note(Kind.TODAY, advice=retries))
-    any_cap = {"max_attempts": None}
     return TaskPlan(
-        answer=_answer(search, choice, loop, before),
+        answer=_answer(search, choice, planned, before),
         admit_share=choice.admitted,
         basis=loop.billing.basis,
         bill_on_basis_usd=search.idle_usd if choice.admitted == 0 else loop.billing.on(),
@@ -181,7 +236,7 @@ def _task_plan(search: Search, choice: Choice, shared: bool, with_rescues: bool)
         today=search.policy(today, search.exits) if weighed else None,
         frontier=tuple(frontier([each for each in weighed if each.fits], lambda each: each.cost_per_run_usd)),
         chosen=policy,
-        others=tuple(each for each in weighed if each.settings | any_cap == search.exits | any_cap),
+        others=_others(search, weighed),
         planned=_saved(search, loop),
         forecast=planned,
     )

@@ -13,7 +13,9 @@ from loopcalc.model.evidence import Evidence
 from loopcalc.model.runs import SMALL_ROWS, Floats, or_nan
 from loopcalc.model.task import Basis, Task
 from loopcalc.planning import gates
+from loopcalc.planning.ladders import Ladder, Ladders, Optimism, comparable
 from loopcalc.planning.loop import Loop
+from loopcalc.planning.sampling import BEYOND_NOISE
 from loopcalc.planning.ways_out import can_batch
 from loopcalc.results import Result, tidy, unlisted
 
@@ -24,14 +26,13 @@ SHARE_STEPS = 10**6
 MIN_WORTH_USD = 1e-9
 TRUTH_NEEDED = 0.9
 """Thresholds are searched only where at least this share of the attempts was checked against the truth."""
-BEYOND_NOISE = 2.33
-"""Standard errors. A gain that comes from five runs or fewer never gets there."""
 
 Settings = dict[str, Any]
 
 
 class Policy(Result):
     settings: Settings
+    models: tuple[str, ...] | None
     cost_per_run_usd: float
     quality: float
     """The share of runs with a correct result, or a passed one where the judge's error is unknown."""
@@ -126,6 +127,36 @@ class Search:
         """Today's."""
         return {name: getattr(self.task, name) for name in ("min_gain", "min_score", "max_attempts", "time_budget_ms")}
 
+    @cached_property
+    def ladders(self) -> Ladders | None:
+        """Where enough inputs were given to several models."""
+        paired = self.evidence.paired
+        able = paired and len(comparable(paired)) > 1 and self.today.outcome.judged and self.task.evaluate == "inline"
+        return (
+            Ladders(self.today, paired, self.top_cap, self.counted == "correct", self.valued)
+            if paired and able
+            else None
+        )
+
+    def with_models(self, ladder: Ladder) -> Settings:
+        names = self.evidence.paired.models if self.evidence.paired else ()
+        return {"swap_model": " > ".join(names[each] for each in ladder), "max_attempts": len(ladder)}
+
+    def models(self, settings: Settings) -> tuple[str, ...] | None:
+        """The model of each attempt, where the log has several to choose from."""
+        paired, task = self.evidence.paired, self.task.what_if(**settings)
+        if not (paired and self.ladders):
+            return None
+        own = self.evidence.ladder(task) or [0]
+        return tuple(paired.models[own[min(k, len(own) - 1)]] for k in range(task.cap))
+
+    def optimism(self, settings: Settings) -> Optimism:
+        """What is to be taken off the figures of models that were chosen on these very inputs."""
+        if "swap_model" not in settings or not (self.ladders and self.ladders.best):
+            return Optimism()
+        same = self.models(settings) == self.models({"max_attempts": settings["max_attempts"]})
+        return Optimism() if same else self.ladders.best[1]
+
     def most_wrong(self, today: Loop) -> float:
         """The share of runs that may deliver a wrong answer."""
         unlimited = self.valued or self.counted == "passed"
@@ -137,8 +168,9 @@ class Search:
     def share_within(self, policy: Policy, money: float) -> tuple[float, float]:
         """The largest share of the items that this money admits under the policy, and its bill."""
         billing = self.loop(policy.settings).billing
-        share = max(billing.most_admitted(tidy(money), SHARE_STEPS, self.basis), 0) / SHARE_STEPS
-        return share, billing.on(self.basis, share)
+        factor = self.optimism(policy.settings).cost_factor
+        share = max(billing.most_admitted(tidy(money / factor), SHARE_STEPS, self.basis), 0) / SHARE_STEPS
+        return share, billing.on(self.basis, share) * factor
 
     def policy(
         self, loop: Loop, settings: Settings, rough: Loop | None = None, bill: float | None = None
@@ -148,16 +180,19 @@ class Search:
         quality, wrong = (outcome.correct_rate, outcome.wrong_rate) if correct else (outcome.pass_rate, 0.0)
         if math.isnan(quality + outcome.cost_usd):
             return None
-        bill = loop.billing.on(self.basis) if bill is None else bill
+        optimism = self.optimism(settings)
+        quality, usd = max(quality - optimism.right, 0.0), outcome.cost_usd * optimism.cost_factor
+        bill = (loop.billing.on(self.basis) if bill is None else bill) * optimism.cost_factor
         lost = (1 - quality - wrong) * or_nan(task.person_cost_usd) + wrong * or_nan(task.wrong_cost_usd)
         return Policy(
             settings=settings,
-            cost_per_run_usd=outcome.cost_usd,
+            models=self.models(settings),
+            cost_per_run_usd=usd,
             quality=quality,
-            pass_rate=outcome.pass_rate,
+            pass_rate=max(outcome.pass_rate - optimism.passed, 0.0) if outcome.judged else None,
             wrong_rate=wrong if correct else None,
             latency_p95_ms=outcome.wait_p95_ms,
-            net_value_usd=quality * or_nan(task.worth_usd) - lost - outcome.cost_usd,
+            net_value_usd=quality * or_nan(task.worth_usd) - lost - usd,
             bill_usd=bill,
             fits_latency=not gates.wait_on_basis(loop)[0] > or_nan(task.tolerated_latency_ms),
             fits_budget=not bill > or_nan(task.monthly_budget_usd),
@@ -208,7 +243,8 @@ class Search:
         today, gate = Loop.of(task, sample, SMALL_ROWS), gates.evaluability(self.today).status
         plain: dict[int, tuple[Policy, Floats]] = {}
         for variant in variants:
-            top = Loop.of(task.what_if(**variant, max_attempts=self.top_cap, time_budget_ms=None), sample, SMALL_ROWS)
+            longest = {"max_attempts": self.top_cap} | variant | {"time_budget_ms": None}
+            top = Loop.of(task.what_if(**longest), sample, SMALL_ROWS)
             if variant["min_score"] != task.min_score and gates.evaluability(top).status not in (gate, "pass"):
                 continue
             count = max(POLICIES // self.top_cap // len(variants), MIN_CLOCKS // min(len(variants), 2))
@@ -229,6 +265,13 @@ class Search:
                     yield policy
                     if cap >= task.cap and not any(steps[-1].shares["continued"] for steps in loop.outcome.parts):
                         break
+        for ladder in self.ladders.shortlist() if self.ladders else ():
+            settings = self.exits | self.with_models(ladder)
+            loop = Loop.of(task.what_if(**settings), sample, SMALL_ROWS)
+            if gates.latency(loop).status == "fail" and (clock := gates.clock_that_fits(loop)):
+                settings, loop = settings | {"time_budget_ms": clock}, loop.what_if(time_budget_ms=clock)
+            if gates.evaluability(loop).status in (gate, "pass"):
+                yield self.policy(loop, settings, today)
         # Dropping the evaluator delivers wrong answers, so the sheet has to accept those or put a price on them.
         accepted = self.valued or task.on_unpassed == "deliver_last"
         if accepted and self.counted == "correct" and task.evaluate == "inline" and self.today.outcome.judged:

@@ -10,6 +10,10 @@ from loopcalc.model.latency import Z95, even_scores
 from loopcalc.model.runs import Floats, Sample
 
 DRAWS = 2000
+WITHIN = 0.01
+"""A policy within this share of the most results is good enough."""
+BEYOND_NOISE = 2.33
+"""Standard errors. A gain that comes from five runs or fewer never gets there."""
 MAX_GROUPS = 64
 MIN_TO_RESAMPLE = 8
 MIN_IN_MONTH = 10

@@ -23,7 +23,8 @@ WIDEST = 1000
 LIMIT_COLUMNS = ("evaluator_agreement", "min_agreement", "tolerated_latency_ms", "monthly_budget_usd")
 GUESSED_COLUMNS = (
     *("generation_p95_ms", "evaluation_p95_ms", "generation_cost_usd", "evaluation_cost_usd"),
-    *(f"{stage}_{side}_tokens" for stage in STAGES for side in ("input", "output")),
+    *(f"{stage}_{side}_tokens" for stage in STAGES for side in ("input", "output", "reasoning")),
+    *("overhead_cost_usd", "overhead_p95_ms", "burst_items"),
     *("context_growth_tokens", "turn_p95_ms", "tool_p95_ms", "turn_growth_tokens", "wait_p95_ms"),
     *("cached_share", "turns_p95", "wait_rate", "pass_rates", "stall_rate"),
 )

@@ -66,6 +66,10 @@ def _options(search: Search) -> Options:
     """The task's policies that are worth their money."""
     task = search.task
     policies = frontier([each for each in search.policies if each.allowed], lambda each: each.bill_usd or 0)
+    if task.min_pass_rate is not None:
+        policies = [each for each in policies if (each.pass_rate or 0) >= task.min_pass_rate - 1e-9][:1] or policies[
+            -1:
+        ]
     worth = (task.monthly_volume or 0) * task.admit_share * search.worth_usd
     options = tuple(Option(each.bill_usd or 0, worth * each.quality, each) for each in policies)
     return Options(options, None if task.must_serve and options else search.idle_usd)
@@ -113,7 +117,7 @@ class SharedBudget:
                 funded.append(
                     Funding(search.task.task, policy, admitted, bills[at], results, results * search.worth_usd)
                 )
-                room.append(search.loop(policy.settings).billing.on(admitted=admitted) - bills[at])
+                room.append(max(search.loop(policy.settings).billing.on(admitted=admitted) - bills[at], 0))
         # Money that buys no more results raises the spending caps, as far as the bills that the gates test.
         spent = self._fixed_usd + math.fsum(bills)
         raised = min(max(budget - spent, 0) / math.fsum(room), 1.0) if math.fsum(room) > 0 else 0.0

@@ -47,7 +47,7 @@ class Uncertainty:
         table = self.outcome.table
         if table.sources.pass_rates != "assumed" or self.guess_factor == 1:
             return table.pilot
-        given = (each for each in table.parts[0].attempts if not each.passes_range)
+        given = (each for k, each in enumerate(table.parts[0].attempts) if not (k and each.passes_range))
         rates = np.array([mean(each.passes) for each in given])
         return rates, GUESS_RUNS * np.cumprod([1, *(1 - rates[:-1])])
 

@@ -14,6 +14,7 @@ from loopcalc.model.runs import SMALL_ROWS, optional
 from loopcalc.model.task import MAX_ATTEMPTS, Basis, Task
 from loopcalc.notes import Kind, Note
 from loopcalc.planning import gates
+from loopcalc.planning.burst import LIMITS
 from loopcalc.planning.gates import Gate, Gates
 from loopcalc.planning.loop import Loop
 from loopcalc.planning.sampling import middle
@@ -45,6 +46,13 @@ class Verdict(Result):
 
 def _flip(loop: Loop, gate: Gate) -> Note:
     cap = gates.cap_that_fits(loop, [gate.gate]) or None
+    if gate.gate == "latency" and (burst := gates.burst_on_basis(loop)) and burst.limited_by:
+        needs = {
+            name: getattr(burst, name)
+            for name in LIMITS
+            if (getattr(burst, name) or 0) > (getattr(loop.task, name) or math.inf)
+        }
+        return Note(Kind.IF_HIGHER_LIMITS, cap=cap, limits=needs or None, wait=gate.value)
     if gate.gate == "latency":
         clock = gates.clock_that_fits(loop)
         attempt = None if cap or clock else loop.table.bounds[0].ms
@@ -63,7 +71,7 @@ def _only_the_ceiling(loop: Loop, gate: Gate) -> Note | None:
         runs = Z95**2 * (loop.uncertainty.luck + CALL_SPREAD**2) / (limit / bill - 1) ** 2
         return Note(Kind.ONLY_CEILING_BILL, bill=bill, runs=None if measured else _pilot_of(runs))
     unclocked = loop if gates.clock_counts(loop) else loop.what_if(time_budget_ms=None)
-    if not unclocked.outcome.wait_p95_ms < limit:
+    if not gates.wait_on_basis(unclocked.what_if(basis="p95"))[0] < limit or math.isnan(unclocked.outcome.wait_p95_ms):
         return None
     slower = 1 - float(unclocked.outcome.wait.share_within(np.array([limit]))[0])
     runs = Z95**2 * 0.05 * 0.95 / max(0.05 - slower, 1e-3) ** 2
@@ -128,7 +136,9 @@ def screen(task: Task, evidence: Evidence) -> Verdict:
     measured = evidence.logged is not None or task.passed_on_attempt or task.basis not in (None, "ceiling")
     clock = evidence.with_exits(task)[0].time_budget_ms
     needs_times = measured or clock or task.wait_rate or is_agent(task) or widest(task) > NARROW_SIGMA
-    return verdict(Loop.of(task, evidence, None if needs_times or task.batch else QUICK_ROWS))
+    return verdict(
+        Loop.of(task, evidence, None if needs_times or task.batch or task.samples_per_attempt > 1 else QUICK_ROWS)
+    )
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ import numpy as np
 
 from loopcalc.model.costs import evaluation_calls, generation_calls
 from loopcalc.model.evidence import Evidence
-from loopcalc.model.latency import lognormal, uniforms
+from loopcalc.model.latency import MIXED, lognormal, mixed_normals, uniforms
 from loopcalc.model.runs import SMALL_ROWS, STAGES, Attempt, Cells, Runs, RunTable, Stage, Stages, mean
-from loopcalc.model.task import Task
+from loopcalc.model.task import MAX_ATTEMPTS, Task
 from loopcalc.notes import Kind, Note
 from loopcalc.planning import gates
 from loopcalc.planning.gates import Gates
@@ -96,6 +96,16 @@ def _clock(loop: Loop) -> Proposal:
     return {"time_budget_ms": loop.task.tolerated_latency_ms or 1.0}, Note(Kind.CLOCK_TOO_SHORT)
 
 
+@_way_out("run the attempts at once", LATENCY, "samples_per_attempt")
+def _at_once(loop: Loop) -> Proposal:
+    samples, logged = loop.task.cap * loop.task.samples_per_attempt, loop.evidence.logged
+    known = loop.outcome.judged and loop.table.sources.times != "unknown" and not loop.evidence.paired
+    # Logged attempts with several calls would be taken for candidates already.
+    plain = logged is None or mean(logged.turns) <= 0.75 * samples
+    able = known and plain and loop.task.cap > 1 and samples <= MAX_ATTEMPTS
+    return ({"samples_per_attempt": samples, "max_attempts": 1}, Note(Kind.NO_FEEDBACK)) if able else None
+
+
 @_way_out("admit a share at random", COST, "admit_share")
 def _random_share(loop: Loop) -> Proposal:
     if not loop.task.monthly_volume or (items := gates.items_that_fit(loop)) <= 0:
@@ -134,7 +144,7 @@ def _prechecked(table: RunTable, task: Task) -> RunTable:
 
     def checked(k: int, attempt: Attempt) -> Attempt:
         chance, evaluation = share * (1 - attempt.passes), attempt.stages["evaluation"]
-        evaluated = 1.0 * (uniforms(attempt.rows, 2 * k) >= chance)
+        evaluated = 1.0 * (uniforms(attempt.rows, MIXED + 3 * k + 3) >= chance)
         stages = attempt.stages.changed("evaluation", ms=evaluation.ms * evaluated, usd=evaluation.usd * (1 - chance))
         # The answers that get to the evaluator hold all the passes.
         reaching = 1 - chance if isinstance(chance, np.ndarray) else mean(evaluated)
@@ -192,8 +202,6 @@ def _queued(table: RunTable, task: Task) -> RunTable:
     """Each call at batch rates waits in the provider's queue. A log's own times have that wait already."""
     if not task.batch or (table.sources.times == "measured" and not task.swap_model):
         return table
-    from scipy.special import ndtri
-
     judged = task.evaluate == "inline" and table.sources.times != "measured" and bool(evaluation_calls(task))
     p50, p95 = min(task.batch_wait_p50_ms, task.batch_wait_p95_ms), task.batch_wait_p95_ms
 
@@ -204,7 +212,7 @@ def _queued(table: RunTable, task: Task) -> RunTable:
     def waiting(runs: Runs) -> Runs:
         attempts = []
         for k, each in enumerate(runs.attempts):
-            first, second = (lognormal(p50, p95, ndtri(uniforms(each.rows, 4 * k + n))) for n in (1, 3))
+            first, second = (lognormal(p50, p95, mixed_normals(each.rows, 3 * k + n)) for n in (1, 2))
             turns = each.turns.used if each.turns else 1
             attempts.append(replace(each, stages=with_queue(each.stages, first * turns, second * judged)))
         return replace(runs, attempts=tuple(attempts))

@@ -27,7 +27,7 @@ OUTLOOK_MONTHS = 3
 OFTEN = 0.2
 ALREADY_IN_THE_LOG = (
     *("admit_share", "admitted_pass_rates", "bypass_cost_usd", "precheck_share", "cache_hit_share", "stall_rate"),
-    *("price_factor", "time_factor", "swap_model", "monthly_volume_p05", "monthly_volume_p95"),
+    *("price_factor", "time_factor", "swap_model", "samples_per_attempt", "monthly_volume_p05", "monthly_volume_p95"),
 )
 MEANINGS = {"cap": Kind.CAP_KEEPS_FIRING, "time_budget": Kind.CLOCK_KEEPS_FIRING, "no_progress": Kind.RETRIES_STALL}
 

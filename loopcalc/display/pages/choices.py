@@ -9,6 +9,7 @@ from loopcalc.display.pages.verdicts import STATUS
 from loopcalc.formatting import count, listed, ms, percent, some, typed, usd
 from loopcalc.planning.compare import Design
 from loopcalc.planning.plan import Plan, TaskPlan
+from loopcalc.planning.policy import Policy
 from loopcalc.planning.shared_budget import Funding, Portfolio
 from loopcalc.planning.ways_out import Rescue
 
@@ -43,6 +44,12 @@ FUNDED: Columns[Funding] = {
     ">admitted": lambda each: percent(each.admit_share),
     ">results a month": lambda each: count(each.results),
     ">its budget": lambda each: usd(each.bill_usd),
+}
+LADDERS: Columns[Policy] = {
+    "models": lambda each: sentences.ladder(each.models or ()),
+    ">results": lambda each: percent(each.quality),
+    ">cost of a run": lambda each: usd(each.cost_per_run_usd),
+    ">p95 wait": lambda each: ms(each.latency_p95_ms),
 }
 PLANS: Columns[TaskPlan] = {
     "task": lambda each: each.task,
@@ -83,6 +90,8 @@ def _settings(each: TaskPlan) -> str:
     """The exits as keyword arguments, to paste into a loop."""
     values = {
         "max_attempts": each.max_attempts,
+        "models": each.models and list(each.models),
+        "samples_per_attempt": each.samples_per_attempt if each.samples_per_attempt > 1 else None,
         "time_budget_ms": each.time_budget_ms,
         "time_budget_mode": each.time_budget_mode if each.time_budget_ms else None,
         "min_score": each.min_score,
@@ -159,7 +168,9 @@ def plan(found: Plan) -> list[Block]:
 
 def _way_out(each: Rescue) -> str:
     lost = round(each.results_lost or 0)
-    effect = f"saves {usd(each.saves_usd)} a month" if (each.saves_usd or 0) >= 0.005 else "costs the same"
+    saved = each.saves_usd or 0
+    effect = f"saves {usd(saved)} a month" if saved > 0 else f"costs {usd(-saved)} more a month"
+    effect = "costs the same" if abs(saved) < 0.005 else effect
     loss = some(lost, "result") if lost > 0 else "no results"
     return f"{each.rescue.capitalize()}: {effect} and loses {loss}. {_how(each)}"
 
@@ -169,6 +180,10 @@ def _entry(each: TaskPlan, figures: list[Block]) -> list[Block]:
     harmless = " without more wrong answers" * any(way.passes for way in each.rescues)
     ways_out = "These ways out pass, each alone:" if best else f"No single way out passes{harmless}."
     detail: list[Block] = [Text(each.reason), Text(_settings(each), "code")] if each.chosen else []
+    if each.one_model_loops:
+        known = (one for one in (*each.one_model_loops, *each.frontier) if not one.extrapolated)
+        loops = {one.models: one for one in known}.values()
+        detail.append(grid(sorted(loops, key=lambda one: one.cost_per_run_usd), LADDERS))
     return [
         Heading(each.task),
         Text(each.answer),

@@ -49,6 +49,13 @@ def _remarks(each: Forecast) -> list[str]:
         remarks.append(f"The budget runs out on day {each.hand_over_day}, and people take over.")
     if each.to_people_per_month:
         remarks.append(f"People handle {count(each.to_people_per_month)} items a month, outside this bill.")
+    if (burst := each.burst) and burst.items:
+        needs = f"{count(burst.tokens_per_minute)} tokens and {count(burst.requests_per_minute)} requests a minute"
+        held = f", held back by {burst.limited_by}" if burst.limited_by else ""
+        remarks.append(
+            f"The last of a burst of {some(burst.items, 'item')} is done after {ms(burst.finish_ms)}{held}. "
+            f"To finish within the tolerated wait it needs {needs}, and {count(burst.concurrency)} workers."
+        )
     return [*remarks, *each.notes]
 
 
