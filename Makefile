@@ -3,7 +3,7 @@ UV := .uv/bin/uv
 BIN := .venv/bin
 MONTHLY := data/monthly/tasks.csv --log data/monthly/traces --prices data/prices.csv
 
-.PHONY: run test lab lint bench notebooks lock
+.PHONY: run test app lab lint bench notebooks lock
 
 run: .venv/.synced
 	$(BIN)/loopcalc gates data/tasks.csv
@@ -14,6 +14,9 @@ run: .venv/.synced
 
 test: .venv/.synced
 	$(BIN)/pytest --nbval --nbval-current-env
+
+app: .venv/.synced
+	$(BIN)/loopcalc app . $(OPTIONS)
 
 lab: .venv/.synced
 	$(BIN)/loopcalc lab . $(OPTIONS)

@@ -18,6 +18,7 @@ dependencies:
   - rich
   - scipy>=1.15
   - typer
+  - voila>=0.5.8
   - pip
   # loopcalc itself, with genai-prices and its other small dependencies.
   - pip:

@@ -1,11 +1,11 @@
-"""JupyterLab on a workbook, in headless Chromium. The browser test and the slider benchmark share it."""
+"""JupyterLab and the app on a workbook, in headless Chromium. The browser tests and the slider benchmark share it."""
 
 import contextlib
-import json
 import os
-import secrets
+import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -21,7 +21,7 @@ def chromium():
 
 
 @contextlib.contextmanager
-def page(width=1280, height=900):
+def page(width=1280, height=720):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium(), args=QUIET)
         yield browser.new_page(viewport={"width": width, "height": height})
@@ -31,7 +31,7 @@ def page(width=1280, height=900):
 @contextlib.contextmanager
 def lab(folder):
     """Start ``loopcalc lab`` on loopback with settings of its own, and give a function from notebook to address."""
-    home, token = Path(folder, ".jupyter"), secrets.token_hex()
+    home = Path(folder, ".jupyter")
     settings = home / "settings" / "@jupyterlab" / "notebook-extension"
     settings.mkdir(parents=True, exist_ok=True)
     (settings / "tracker.jupyterlab-settings").write_text('{"windowingMode": "none"}')
@@ -42,21 +42,38 @@ def lab(folder):
         "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
         "JUPYTERLAB_SETTINGS_DIR": "settings",
     }
-    options = ["--no-browser", "--ip=127.0.0.1", "--allow-root", "--expose-app-in-browser"]
-    server = subprocess.Popen(
-        [sys.executable, "-m", "loopcalc", "lab", str(folder), *options],
-        env=os.environ | {"JUPYTER_TOKEN": token} | {name: str(home / place) for name, place in places.items()},
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+    options = ["--ip=127.0.0.1", "--allow-root", "--expose-app-in-browser"]
+    environment = {name: str(home / place) for name, place in places.items()}
+    with _server("lab", folder, options, environment) as (port, token):
+        yield lambda name: f"http://127.0.0.1:{port}/lab/tree/notebooks/{name}.ipynb?token={token}&reset"
+
+
+@contextlib.contextmanager
+def app(folder, *options):
+    with _server("app", folder, options, {}) as (port, token):
+        yield f"http://127.0.0.1:{port}/?token={token}"
+
+
+@contextlib.contextmanager
+def _server(command, folder, options, environment):
+    """Give the port, and the token that the server prints."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    printed = Path(folder, f".{command}.log")
+    with printed.open("w") as file:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "loopcalc", command, str(folder), "--no-browser", f"--port={port}", *options],
+            env=os.environ | environment,
+            stderr=file,
+            start_new_session=True,
+        )
     try:
         deadline = time.monotonic() + 90
-        while not (found := [each for each in home.glob("runtime/jpserver-*.json") if each.stat().st_size]):
-            assert server.poll() is None and time.monotonic() < deadline, "JupyterLab did not start"
+        while not (found := re.search(r"token=(\w+)\s", printed.read_text())):
+            assert server.poll() is None and time.monotonic() < deadline, printed.read_text()
             time.sleep(0.2)
-        time.sleep(0.5)
-        port = json.loads(found[0].read_text())["port"]
-        yield lambda name: f"http://127.0.0.1:{port}/lab/tree/notebooks/{name}.ipynb?token={token}&reset"
+        time.sleep(1)
+        yield port, found[1]
     finally:
         os.killpg(server.pid, signal.SIGTERM)
         server.wait()
@@ -68,6 +85,5 @@ def run_all(tab, address, sliders=1):
         "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'",
         timeout=120_000,
     )
-    tab.evaluate("jupyterapp.shell.collapseLeft()")
     tab.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
     expect(tab.locator(".noUi-handle").nth(sliders - 1)).to_be_attached(timeout=60_000)

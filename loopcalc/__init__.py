@@ -10,7 +10,7 @@ from loopcalc.reporting import report
 from loopcalc.sheets.labels import read_labels
 from loopcalc.sheets.prices import read_prices
 from loopcalc.sheets.tasks import read_tasks, write_tasks
-from loopcalc.workbook import init, lab
+from loopcalc.workbook import app, init, lab
 
 __all__ = [
     "Call",
@@ -18,6 +18,7 @@ __all__ = [
     "InputError",
     "InputWarning",
     "Task",
+    "app",
     "audit",
     "backtest",
     "compare",

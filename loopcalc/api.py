@@ -79,7 +79,7 @@ def as_tasks(tasks: Sheet, log: Log | None = None) -> list[Task]:
     return [tasks] if isinstance(tasks, Task) else list(tasks)
 
 
-def _labels(labels: LabelSource) -> Sequence[Labels]:
+def as_labels(labels: LabelSource) -> Sequence[Labels]:
     return read_labels(labels) if isinstance(labels, str | PathLike) else labels or ()
 
 
@@ -101,7 +101,7 @@ def read_inputs(
     sheet, prices = None if tasks is None else as_tasks(tasks), as_prices(prices)
     read = None if log is None else read_log(log, prices=prices)
     rows = [task.replace(basis=basis) if basis else task for task in as_tasks(sheet, read)]
-    labelled = {each.task and name_key(each.task): each for each in _labels(labels)}
+    labelled = {each.task and name_key(each.task): each for each in as_labels(labels)}
     if len(rows) > 1 and None in labelled:
         raise InputError("The labels have no task column, and the sheet has several tasks. Add that column.")
     pricing, inputs = Pricing(prices or (read.prices if read else Prices())), []
@@ -232,7 +232,7 @@ def judge(labels: LabelSource, *, min_agreement: float = 0.8) -> Results[_judge.
     >>> round(loopcalc.judge("data/pilot/labels.csv")[0].agreement, 3)
     0.576
     """
-    return Results(tuple(replace(_judge.judge(each), min_agreement=min_agreement) for each in _labels(labels)))
+    return Results(tuple(replace(_judge.judge(each), min_agreement=min_agreement) for each in as_labels(labels)))
 
 
 def sensitivity(

@@ -64,6 +64,12 @@ def lab(context: typer.Context, folder: Annotated[str, Argument(metavar="[DIR]")
     raise typer.Exit(workbook.lab(*["."] * folder.startswith("-"), folder, *context.args))
 
 
+@app.command("app", context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def serve(context: typer.Context, folder: Annotated[str, Argument(metavar="[DIR]")] = ".") -> None:
+    """Open the workbook with no code on screen. Further options are passed on to Voilà."""
+    raise typer.Exit(workbook.app(*["."] * folder.startswith("-"), folder, *context.args))
+
+
 @app.command()
 def gates(
     tasks: Tasks = None,

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 UNKNOWN = "unknown"
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -54,6 +54,14 @@ def ms_rounded(value: float, up: bool) -> str:
 
 def percent(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value * 100:.1f}".removesuffix(".0") + "%"
+
+
+def percents(shares: Mapping[str, float | None]) -> dict[str, str]:
+    """Parts of a whole, rounded so that they sum to it: the largest remainders go up."""
+    exact = {name: round(share * 1000, 6) for name, share in shares.items() if share is not None}
+    missing = round(sum(exact.values())) - sum(map(math.floor, exact.values()))
+    up = sorted(exact, key=lambda name: -(exact[name] % 1))[:missing]
+    return {name: percent((exact[name] // 1 + (name in up)) / 1000 if name in exact else None) for name in shares}
 
 
 def points(value: float | None) -> str:

@@ -31,10 +31,10 @@ def _assigned(cells: list[str]) -> list[str]:
     ]
 
 
-def _located(value: Any) -> Any:
+def located(value: Any) -> Any:
     """A path is looked for here, then one folder up, where ``data/`` stands beside ``notebooks/``."""
     if isinstance(value, list):
-        return [_located(each) for each in value]
+        return [located(each) for each in value]
     if isinstance(value, str) and not Path(value).exists() and not glob.glob(value):  # noqa: PTH207
         above = str(Path("..", value))
         return above if Path(above).exists() or glob.glob(above) else value  # noqa: PTH207
@@ -56,7 +56,7 @@ def parameters(namespace: dict[str, Any]) -> dict[str, Any]:
                     *(f"The notebook has no parameter named {name}.{did_you_mean(name, declared)}" for name in unknown)
                 )
     given = {name: namespace[name] for name in PARAMETERS if namespace.get(name) not in (None, "")}
-    return {name: _located(value) if name in FILE_PARAMETERS else value for name, value in given.items()}
+    return {name: located(value) if name in FILE_PARAMETERS else value for name, value in given.items()}
 
 
 def inputs(namespace: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""The notebooks and sample data that ship with the package, and a user's copy of them."""
+"""A user's copy of the notebooks and sample data, and the two servers that open it."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,9 @@ from loopcalc.errors import InputError
 from loopcalc.sheets.table import StrPath
 
 FOLDERS = ("notebooks", "data")
+WORKBOOK = "notebooks/workbook.ipynb"
+SETTINGS = Path(__file__).parent / "panels" / "jupyter"
+"""They let a chosen file of 200 MB through, and keep Voilà's pages from fetching a font."""
 
 
 def shipped() -> Path:
@@ -57,7 +61,7 @@ def lab(folder: StrPath = ".", *options: str) -> int:
     Parameters
     ----------
     folder
-        One without notebooks gets a copy first.
+        One without the workbook first gets the notebooks and sample data that it lacks.
     *options
         Passed on to JupyterLab.
 
@@ -71,13 +75,43 @@ def lab(folder: StrPath = ".", *options: str) -> int:
     >>> loopcalc.lab("my-loops", "--version")
     0
     """
-    if not Path(folder, "notebooks").is_dir():
-        init(folder)
     offline = [
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
     ]
-    first = "notebooks/1-gates.ipynb"
-    opening = [f"--LabApp.default_url=/lab/tree/{first}"] if Path(folder, first).exists() else []
-    return subprocess.call([sys.executable, "-m", "jupyterlab", *offline, *opening, *options], cwd=folder)
+    return _serve(folder, "jupyterlab", *offline, f"--LabApp.default_url=/lab/tree/{WORKBOOK}", *options)
+
+
+def app(folder: StrPath = ".", *options: str) -> int:
+    """Serve the workbook with no code on screen, on the loopback address and with a token, until it is stopped.
+
+    Parameters
+    ----------
+    folder
+        As for ``lab``.
+    *options
+        Passed on to Voilà.
+
+    Returns
+    -------
+    int
+        Voilà's exit status.
+
+    Examples
+    --------
+    >>> loopcalc.app("my-loops", "--version")
+    0
+    """
+    loopback = [] if any(option.startswith("--Voila.ip") for option in options) else ["--Voila.ip=127.0.0.1"]
+    return _serve(folder, "voila", WORKBOOK, *loopback, "--Voila.auto_token=True", *options)
+
+
+def _serve(folder: StrPath, *command: str) -> int:
+    if not Path(folder, WORKBOOK).exists():
+        init(folder)
+    paths = {
+        name: filter(None, [str(SETTINGS), os.environ.get(name)]) for name in ("JUPYTER_PATH", "JUPYTER_CONFIG_PATH")
+    }
+    environment = os.environ | {name: os.pathsep.join(folders) for name, folders in paths.items()}
+    return subprocess.call([sys.executable, "-m", *command], cwd=folder, env=environment)

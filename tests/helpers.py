@@ -3,12 +3,14 @@
 import csv
 import json
 import math
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from loopcalc import Task
 
@@ -56,6 +58,17 @@ def write_csv(path, rows):
         writer.writeheader()
         writer.writerows(rows)
     return path
+
+
+def through_libreoffice(path, kind):
+    """The file as LibreOffice saves it after opening it."""
+    if not shutil.which("soffice"):
+        pytest.skip("LibreOffice is not on PATH")
+    out = path.parent / f"saved-from-{path.suffix[1:]}"
+    profile, read = f"-env:UserInstallation={(path.parent / 'profile').as_uri()}", "--infilter=CSV:44,34,76"
+    options = [profile, "--headless", *[read] * (path.suffix == ".csv"), "--convert-to", kind, "--outdir", out]
+    subprocess.run(["soffice", *options, path], check=True, capture_output=True)
+    return out / f"{path.stem}.{kind.partition(':')[0]}"
 
 
 def draw(rng, p50, p95, size=None):

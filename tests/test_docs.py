@@ -37,7 +37,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         ):
             if program == "papermill":
                 subprocess.run([sys.executable, "-m", program, *arguments], check=True, capture_output=True)
-            elif program == "loopcalc" and arguments[0] != "lab":
+            elif program == "loopcalc" and arguments[0] not in ("lab", "app"):
                 result = CliRunner().invoke(app, arguments, catch_exceptions=False)
                 assert (result.exit_code, bool(result.stdout)) == (0, True), arguments
 
@@ -47,7 +47,6 @@ PUBLIC = {name: getattr(loopcalc, name) for name in loopcalc.__all__ if not name
     "save_tables": reporting.save_tables,
     "show": notebook.show,
     "panel": panels.gates,
-    "Budget": panels.Budget,
 }
 
 

@@ -87,6 +87,11 @@ def markup(blocks: Iterable[Block]) -> str:
     return f'<div class="lc {" ".join(NO_MATHS)}">{_blocks(blocks)}</div>'
 
 
+def status_line(task: str, verdict: Mark, facts: Iterable[str]) -> str:
+    rest = escape("".join(f" \u00b7 {fact}" for fact in facts))
+    return f'<div class="lc"><p><b>{escape(task)}</b>: {_cell(verdict)}<span class="note">{rest}</span></p></div>'
+
+
 def stretches(blocks: Iterable[Block]) -> Iterator[tuple[list[Block], Picture | None]]:
     """Runs of blocks that are HTML, each with the picture that follows it."""
     run: list[Block] = []

@@ -1,17 +1,18 @@
-"""The parts of a slider panel: a control for one input, and a screen that shows blocks."""
+"""The workbook's parts: a control for one input, a screen that shows blocks, and a line that tells or asks."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 import ipywidgets as ipw
 
-from loopcalc.display.blocks import Block
+from loopcalc.display.blocks import Block, Text
 from loopcalc.display.canvas import HEIGHT_PX, WIDTH_PX, Canvas
-from loopcalc.display.html import NO_MATHS, STYLE, markup, stretches
+from loopcalc.display.html import markup, stretches
 from loopcalc.formatting import typed
+from loopcalc.model.task import Task
 
 TYPICAL = {"ms": 2000.0, "usd": 0.01, "count": 1000.0, "factor": 1.0}
 STEPS = (1, 1.1, 1.2, 1.3, 1.4, 1.5, 1.6, 1.8, 2, 2.2, 2.5, 2.8, 3, 3.3, 3.6, 4, 4.5, 5, 5.5, 6, 7, 8, 9)
@@ -28,89 +29,106 @@ def stops(kind: str, value: float | None, whole_to: int | None = None) -> list[f
         centre = value or TYPICAL[kind]
         decades = range(math.floor(math.log10(centre)) - 2, math.floor(math.log10(centre)) + 3)
         values = [float(f"{step}e{decade}") for decade in decades for step in STEPS]
-        values = [each for each in values if centre / 20 <= each <= centre * 20]
+        values = [each for each in values if centre / 20 <= each <= centre * 20 and (kind != "count" or each % 1 == 0)]
     return sorted({*values, *([] if value is None else [float(value)])})
 
 
-def label(text: str, width: str = "168px") -> Any:
-    return ipw.HTML(escape(text), layout={"width": width, "flex": "none"})
+def button(text: str, clicked: Callable[[], object], style: str = "") -> Any:
+    made = ipw.Button(description=text, button_style=style, layout={"width": "auto"})
+    made.on_click(lambda _: clicked())
+    return made
 
 
-def box(children: Iterable[Any], **layout: str) -> Any:
-    return ipw.Box(list(children), layout={"flex_flow": "row wrap", "align_items": "center", **layout})
+def row(*children: Any) -> Any:
+    return ipw.Box(children).add_class("lc-row")
 
 
 class Control:
-    """One input: a slider beside a box to type in, or a list to choose from. Empty means not given."""
+    """One input: a box to type in above a slider, or a list to choose from. Empty means not given."""
 
     def __init__(
         self,
-        name: str,
-        moved: Callable[[Any], None],
+        column: str,
+        label: str,
+        moved: Callable[[float | None], None] | None,
         entered: Callable[[str], None],
-        choices: list[str] | None = None,
-        slides: bool = True,
-        suggestions: Iterable[str] = (),
+        choices: Sequence[str] = (),
+        suggestions: Sequence[str] = (),
     ) -> None:
-        self.moved, self._quiet = moved, False
+        self._quiet, self.error = False, ""
         self.stops: list[float | None] = []
-        self.slider = ipw.IntSlider(readout=False, layout={"width": "124px"}) if slides else None
-        width = {"width": "124px" if slides else "252px"}
-        if choices:
-            self.entry = ipw.Dropdown(options=["", *choices], layout=width)
-        else:
-            self.entry = ipw.Combobox(
-                options=list(suggestions), placeholder="not given", continuous_update=False, layout=width
-            )
+        named = {"description": label, "tooltip": column}
+        self.entry = (
+            ipw.Dropdown(options=["", *choices], **named)
+            if choices
+            else ipw.Combobox(options=list(suggestions), placeholder="not given", continuous_update=False, **named)
+        )
         self.entry.observe(lambda change: None if self._quiet else entered(change["new"]), "value")
-        if self.slider:
-            self.slider.observe(lambda change: None if self._quiet else self.moved(self.stops[change["new"]]), "value")
-        self.widget = ipw.HBox([label(name), *filter(None, [self.slider]), self.entry], layout={"flex": "none"})
-        self.widget.add_class(f"lc-{name}")
+        self.slider, self.hint = ipw.IntSlider(readout=False, tooltip=column) if moved else None, ipw.HTML()
+        if self.slider and moved:
+            self.slider.observe(lambda change: None if self._quiet else moved(self.stops[change["new"]]), "value")
+        self.widget = ipw.VBox([self.entry, *filter(None, [self.slider]), self.hint.add_class("lc-hint")])
+        self.widget.add_class("lc-control").add_class(f"lc-{column}").add_class("lc-slides" if moved else "lc-words")
 
-    def show(self, value: Any, positions: Callable[[], list[float]], enabled: bool = True, fresh: bool = False) -> None:
+    def show(self, value: Any, positions: Callable[[], list[float]], hint: str = "", fixed: bool = False) -> None:
         """Show a value without reporting it as a change. A slider keeps its scale while the value is on it."""
         self._quiet = True
         try:
-            self.entry.value, self.entry.disabled = typed(value), not enabled
+            self.entry.value, self.entry.disabled = self.entry.value if self.error else typed(value), fixed
             if self.slider:
-                at = value[0] if isinstance(value, tuple) else value
-                if fresh or at not in self.stops:
-                    self.stops = [*[None] * (at is None), *positions()]
+                at = next(iter(value), None) if isinstance(value, tuple) else value
+                if at not in self.stops:
+                    self.stops = [None, *positions()] if at is None else [*sorted({*positions(), at})]
                     self.slider.max = len(self.stops) - 1
-                self.slider.value, self.slider.disabled = self.stops.index(at), not enabled
+                self.slider.value, self.slider.disabled = self.stops.index(at), fixed
         finally:
             self._quiet = False
+        alert = ' role="alert"' * bool(self.error)
+        self.hint.value = f"<span{alert}>{escape(self.error or hint)}</span>" if self.error or hint else ""
 
 
-@dataclass(frozen=True)
-class Below:
-    """Blocks that need a panel's whole width, and so stand under its controls."""
+class Action(NamedTuple):
+    """A button that puts these tasks in the place of those with their names."""
 
-    blocks: list[Block]
+    label: str
+    tasks: Callable[[], Sequence[Task]]
+    advised: bool = False
+
+    def changes(self, tasks: Sequence[Task]) -> bool:
+        return not set(self.tasks()) <= set(tasks)
 
 
 class Screen:
     """Shows blocks in widgets that are kept, so that a change sends only what differs."""
 
-    def __init__(self) -> None:
-        self.widget = ipw.VBox(layout={"flex": f"1 1 {WIDTH_PX + 10}px", "min_width": "0"})
-        self.below = ipw.HTML()
+    def __init__(self, act: Callable[[Action], None]) -> None:
+        self._act, self._answer, self.bar = act, ipw.VBox(), row()
+        self.widget = ipw.VBox([self.bar, self._answer]).add_class("lc-screen")
+        self.blocks: list[Block] = []
+        self.actions: list[Action] = []
         self._slots: list[tuple[Any, Any, Canvas]] = []
+        self._buttons: list[Any] = []
 
-    def show(self, blocks: Iterable[Block | Below]) -> None:
+    @property
+    def shown(self) -> list[str | bytes]:
+        return [part.value for part in self._answer.children]
+
+    def _clicked(self, at: int) -> None:
+        self._act(self.actions[at])
+
+    def _kept(self, answer: Iterable[Block | Action]) -> Iterator[Block]:
+        self.blocks, self.actions = [], []
+        for each in answer:
+            if isinstance(each, Action):
+                self.actions.append(each)
+            else:
+                self.blocks.append(each)
+                yield each
+
+    def show(self, answer: Iterable[Block | Action]) -> None:
         """Each picture is sent as soon as it is drawn, before the blocks after it are worked out."""
         shown: list[Any] = []
-        below: list[Block] = []
-
-        def beside() -> Iterator[Block]:
-            for block in blocks:
-                if isinstance(block, Below):
-                    below.extend(block.blocks)
-                else:
-                    yield block
-
-        for at, (run, picture) in enumerate(stretches(beside())):
+        for at, (run, picture) in enumerate(stretches(self._kept(answer))):
             if at == len(self._slots):
                 image = ipw.Image(format="png", width=WIDTH_PX, height=HEIGHT_PX).add_class("lc-picture")
                 self._slots.append((ipw.HTML(), image, Canvas()))
@@ -119,16 +137,22 @@ class Screen:
                 image.value = canvas.png(picture)
             text.value = markup(run)
             shown += [text, image] if picture else [text]
-        self.widget.children, self.below.value = shown, markup(below)
+        self._answer.children = shown
+        for at, action in enumerate(self.actions):
+            if at == len(self._buttons):
+                self._buttons.append(button("", partial(self._clicked, at)))
+            self._buttons[at].description, self._buttons[at].button_style = action.label, "primary" * action.advised
+        self.bar.children = self._buttons[: len(self.actions)]
 
 
-class Sliders(ipw.VBox):  # type: ignore[misc]
-    """The outer box of a panel. Its text stands in for it where widgets cannot run."""
+class Message:
+    def __init__(self) -> None:
+        self.text, self.widget = ipw.HTML(), row()
 
-    def arrange(self, *rows: Any) -> None:
-        self.children = [ipw.HTML(STYLE, layout={"display": "none"}), *rows]
-        for name in NO_MATHS:
-            self.add_class(name)
+    def say(self, text: str = "", style: str = "note", *beside: Any) -> None:
+        self.text.value = markup([Text(text, style)]) if text else ""
+        self.widget.children = [self.text, *beside] if text else []
 
-    def __repr__(self) -> str:
-        return "Run this notebook to use the sliders."
+    def ask(self, question: str, answers: Mapping[str, Callable[[], object]], *inputs: Any) -> None:
+        buttons = (button(label, then, "primary") for label, then in answers.items())
+        self.say(question, "lead", *inputs, *buttons, button("Cancel", self.say))

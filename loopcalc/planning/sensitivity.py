@@ -9,7 +9,7 @@ from loopcalc.model.latency import Z95
 from loopcalc.model.runs import SMALL_ROWS, STAGES, optional
 from loopcalc.model.task import COLUMNS, LIMITS, Task
 from loopcalc.notes import Kind, Note
-from loopcalc.planning.gates import Gates, last_passing, margin, wait_on_basis
+from loopcalc.planning.gates import Gates, evaluability, last_passing, margin, wait_on_basis
 from loopcalc.planning.loop import Loop
 from loopcalc.planning.uncertainty import GUESS_RUNS
 from loopcalc.planning.verdict import Verdict, verdict
@@ -135,7 +135,8 @@ def measured_columns(loop: Loop) -> set[str]:
             columns |= {f"{stage}_p50_ms", f"{stage}_p95_ms"}
         if sources.costs == "measured":
             columns |= {f"{stage}_{name}" for name in ("cost_usd", "model", "input_tokens", "output_tokens")}
-    return columns | ({"evaluator_agreement", "false_pass_rate", "false_fail_rate"} if loop.evidence.labels else set())
+    columns |= {"evaluator_agreement"} if evaluability(loop).basis == "measured" else set()
+    return columns | ({"false_pass_rate", "false_fail_rate"} if loop.evidence.labels else set())
 
 
 def _swing(loop: Loop, column: str, quick: bool) -> Swing:

@@ -109,7 +109,7 @@ def contents(
     named = [Path(each) for each in (tasks, labels, prices, mapping, previous) if isinstance(each, str | PathLike)]
     inputs = (
         *(_fingerprint(path) for path in named if path.is_file()),
-        *sorted(map(_fingerprint, read.files if read else ())),
+        *sorted(_fingerprint(path) for path in (read.files if read else ()) if path.is_file()),
     )
     return Report(body, read, inputs, {"loopcalc": version("loopcalc"), "prices": str((rates or Prices()).version)})
 

@@ -125,6 +125,12 @@ def frontier(each: TaskPlan) -> list[Block]:
     return [Picture(takeaway, plots.frontier, (each, figure)) for figure, takeaway in figures.items()]
 
 
+def ladders(each: TaskPlan) -> Grid:
+    """Each one-model loop and the frontier, where the plan chooses among models."""
+    known = {one.models: one for one in (*each.one_model_loops, *each.frontier) if one.models and not one.extrapolated}
+    return grid(sorted(known.values(), key=lambda one: one.cost_per_run_usd), LADDERS)
+
+
 def budget(shared: Portfolio) -> list[Block]:
     more = "More money buys nothing."
     if step := shared.next_dollar:
@@ -180,10 +186,7 @@ def _entry(each: TaskPlan, figures: list[Block]) -> list[Block]:
     harmless = " without more wrong answers" * any(way.passes for way in each.rescues)
     ways_out = "These ways out pass, each alone:" if best else f"No single way out passes{harmless}."
     detail: list[Block] = [Text(each.reason), Text(_settings(each), "code")] if each.chosen else []
-    if each.one_model_loops:
-        known = (one for one in (*each.one_model_loops, *each.frontier) if not one.extrapolated)
-        loops = {one.models: one for one in known}.values()
-        detail.append(grid(sorted(loops, key=lambda one: one.cost_per_run_usd), LADDERS))
+    detail += [ladders(each)] * bool(each.one_model_loops)
     return [
         Heading(each.task),
         Text(each.answer),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from loopcalc.display.blocks import Bar, Block, Bullets, Cell, Columns, Grid, Heading, Mark, Text, grid, notes
 from loopcalc.display.pages.outlook import span
-from loopcalc.formatting import UNKNOWN, count, listed, ms, number, percent, points, some, usd
+from loopcalc.formatting import UNKNOWN, count, listed, ms, number, percent, percents, points, some, usd
 from loopcalc.logs.audit import TaskAudit
 from loopcalc.logs.backtest import WAYS, Backtest, LoopRecord
 from loopcalc.logs.log import Accounting
@@ -28,6 +28,11 @@ def _passed(each: ObservedTask) -> str:
     return percent(each.pass_rate) + (f" ({percent(ends['low'])} to {percent(ends['high'])})" if ends else "")
 
 
+def _right(each: ObservedTask) -> str:
+    out_of = f" ({each.correct_runs:,} of {each.checked_runs:,} checked)" if each.checked_runs else ""
+    return percent(each.final_correct_rate) + out_of
+
+
 def _passes(each: ObservedTask) -> str:
     rates = [f"{passed}/{judged}" for passed, judged in zip(each.passes, each.verdicts, strict=True)]
     return listed(rates, MAX_RATES) if each.pass_rates else "no verdicts"
@@ -43,7 +48,7 @@ RUNS: Columns[ObservedTask] = {
     ">runs": _runs,
     ">attempts a run": lambda each: number(each.mean_attempts),
     ">passed": _passed,
-    ">last answer right": lambda each: percent(each.final_correct_rate),
+    ">last answer right": _right,
     ">cost": _cost,
     ">a run": lambda each: usd(each.cost_per_run_usd),
     ">wait p50": lambda each: ms(each.latency_ms.p50),
@@ -52,10 +57,10 @@ RUNS: Columns[ObservedTask] = {
 ATTEMPTS: Columns[ObservedTask] = {
     "task": lambda each: each.task,
     "passes by attempt": _passes,
-    ">quality": lambda each: percent((each.exits or {}).get("quality")),
-    ">no_progress": lambda each: percent((each.exits or {}).get("no_progress")),
-    ">cap": lambda each: percent((each.exits or {}).get("cap")),
-    ">time_budget": lambda each: percent((each.exits or {}).get("time_budget")),
+    ">quality": lambda each: percents(each.exits or {}).get("quality", UNKNOWN),
+    ">no_progress": lambda each: percents(each.exits or {}).get("no_progress", UNKNOWN),
+    ">cap": lambda each: percents(each.exits or {}).get("cap", UNKNOWN),
+    ">time_budget": lambda each: percents(each.exits or {}).get("time_budget", UNKNOWN),
     ">tokens in": lambda each: count(each.input_tokens),
     ">tokens out": lambda each: count(each.output_tokens),
 }

@@ -4,7 +4,7 @@ from loopcalc.display import plots
 from loopcalc.display.blocks import Bar, Block, Bullets, Cell, Columns, Grid, Heading, Mark, Picture, Text, grid, notes
 from loopcalc.display.pages.outlook import chance, span
 from loopcalc.display.pages.verdicts import gate_cell, outcome
-from loopcalc.formatting import UNKNOWN, cents, count, listed, ms, number, percent, signed, some, usd
+from loopcalc.formatting import UNKNOWN, cents, count, listed, ms, number, percent, percents, signed, some, usd
 from loopcalc.reporting.drift import Drift
 from loopcalc.reporting.month import Month
 from loopcalc.reporting.task_month import Held, TaskMonth
@@ -24,8 +24,8 @@ def _verdict(each: TaskMonth) -> Cell:
 
 
 def _share(each: TaskMonth, name: str) -> str:
-    last = f" ({percent(each.last_month_exits[name])})" if each.last_month_exits else ""
-    return percent(each.exits[name]) + last if each.exits else UNKNOWN
+    last = f" ({percents(each.last_month_exits)[name]})" if each.last_month_exits else ""
+    return percents(each.exits)[name] + last if each.exits else UNKNOWN
 
 
 def _held(held: Held | None) -> Cell:

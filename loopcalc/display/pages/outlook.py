@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from loopcalc.display import plots
 from loopcalc.display.blocks import Block, Bullets, Columns, Detail, Grid, Heading, Picture, Text, Tiles, grid, notes
-from loopcalc.formatting import UNKNOWN, count, listed, ms, number, percent, points, some, usd
+from loopcalc.formatting import UNKNOWN, count, listed, ms, number, percent, percents, points, some, usd
 from loopcalc.planning.forecast import AttemptForecast, Bill, Forecast, Forecasts, Total
 from loopcalc.planning.sensitivity import Sensitivity, Swing
 from loopcalc.results import Range
@@ -91,10 +91,10 @@ RESULTS: Columns[Forecast] = {
 EXITS: Columns[Forecast] = {
     "task": lambda each: each.task,
     ">attempts a run": lambda each: number(each.mean_attempts),
-    ">quality": lambda each: percent(each.exits["quality"]),
-    ">no_progress": lambda each: percent(each.exits["no_progress"]),
-    ">cap": lambda each: percent(each.exits["cap"]),
-    ">time_budget": lambda each: percent(each.exits["time_budget"]),
+    ">quality": lambda each: percents(each.exits)["quality"],
+    ">no_progress": lambda each: percents(each.exits)["no_progress"],
+    ">cap": lambda each: percents(each.exits)["cap"],
+    ">time_budget": lambda each: percents(each.exits)["time_budget"],
 }
 ATTEMPTS: Columns[AttemptForecast] = {
     "attempt": lambda each: f"{each.attempt}{' (extrapolated)' if each.extrapolated else ''}",
@@ -167,9 +167,10 @@ def exits(each: Forecast) -> list[Block]:
     if each.pass_rate is None:
         return [Text("Which exit fires is unknown without a cap and pass rates."), Bullets(each.notes, "note")]
     usual = max(each.exits, key=lambda name: each.exits[name] or 0)
-    rows = [[name, percent(each.exits[name]), why] for name, why in EXIT_MEANINGS.items()]
+    shares = percents(each.exits)
+    rows = [[name, shares[name], why] for name, why in EXIT_MEANINGS.items()]
     return [
-        Picture(f"{percent(each.exits[usual])} of runs end on {usual}: {EXIT_MEANINGS[usual]}", plots.exits, each),
+        Picture(f"{shares[usual]} of runs end on {usual}: {EXIT_MEANINGS[usual]}", plots.exits, each),
         Grid(["exit", ">share of runs", "if it fires often"], rows),
         Text(
             f"The bill is {usd(each.monthly_cost_usd.expected)} a month and the p95 wait "
@@ -200,11 +201,14 @@ def tornadoes(each: Sensitivity) -> list[Block]:
     return pictures or [Text("Nothing can be varied until the forecast has its inputs.", "note")]
 
 
-def sensitivities(found: Sequence[Sensitivity]) -> list[Block]:
+def swings(each: Sensitivity) -> list[Block]:
     key = "A flip is the last value that passes, with the other inputs held. Empty: this input alone cannot."
+    return [grid(each.swings, SWINGS), Text(f"The bill and the wait are on the {each.basis} basis. {key}", "note")]
+
+
+def sensitivities(found: Sequence[Sensitivity]) -> list[Block]:
     blocks: list[Block] = []
     for each in found:
-        basis = Text(f"The bill and the wait are on the {each.basis} basis. {key}", "note")
         blocks += [Heading(f"{each.task}: {each.verdict}"), Text(each.answer), Bullets(each.undecided)]
-        blocks += [*(tornadoes(each) if each.swings else ()), Detail("Every input", [grid(each.swings, SWINGS), basis])]
+        blocks += [*(tornadoes(each) if each.swings else ()), Detail("Every input", swings(each))]
     return [*blocks, notes((each.task, each.warnings) for each in found)]

@@ -1,0 +1,155 @@
+"""All that a workbook knows: its files, its tasks, the chosen one and the unsaved changes. It holds no widget."""
+
+import itertools
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from loopcalc import api
+from loopcalc.errors import InputError
+from loopcalc.logs.log import Log
+from loopcalc.model.evidence import Evidence
+from loopcalc.model.judge import Labels
+from loopcalc.model.prices import Prices
+from loopcalc.model.task import Basis, Task, check_names, name_key
+from loopcalc.planning.verdict import Verdict, screen
+from loopcalc.sheets.tasks import write_tasks
+
+SLIDER_RUNS = 2**11
+MAX_UNDO = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Files:
+    log: Log | None = None
+    labels: Sequence[Labels] = ()
+    prices: Prices | None = None
+    names: dict[str, str] = field(default_factory=dict)
+    """What to call each kind of file on screen."""
+
+
+class Sheet(NamedTuple):
+    tasks: tuple[Task, ...]
+    saved: tuple[Task | None, ...]
+    """Each task as it was last opened or saved; None for a new one."""
+    at: int = 0
+
+
+class State:
+    def __init__(self, tasks: Sequence[Task], files: Files, start: str | None = None) -> None:
+        self.budget: float | None = None
+        self.basis: Basis | None = None
+        self._read_for: object = None
+        self._screened: dict[int, tuple[Task, Verdict]] = {}
+        self._written: dict[Path, bytes] = {}
+        self.open(tasks, files)
+        self.choose(next((at for at, task in enumerate(tasks) if task.task == start), 0))
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return self.sheet.tasks
+
+    @property
+    def task(self) -> Task:
+        return self.tasks[self.sheet.at]
+
+    @property
+    def chosen(self) -> tuple[Task, Evidence]:
+        return self.task, self.evidence[self.sheet.at]
+
+    @property
+    def inputs(self) -> list[tuple[Task, Evidence]]:
+        return list(zip(self.tasks, self.evidence, strict=True))
+
+    @property
+    def unsaved(self) -> bool:
+        return self.tasks != self._on_disk
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """Only the tasks that changed are screened again."""
+        known = self._screened
+        self._screened = {id(task): known.get(id(task)) or (task, screen(task, own)) for task, own in self.inputs}
+        return [verdict for _, verdict in self._screened.values()]
+
+    def _take(self, sheet: Sheet, files: Files) -> None:
+        """Nothing changes unless the tasks and the files fit together."""
+        read_for = files, [(task.task, task.monthly_volume is None) for task in sheet.tasks]
+        if read_for != self._read_for:
+            check_names(sheet.tasks)
+            inputs = api.read_inputs(sheet.tasks, files.log, files.labels, files.prices)
+            self.evidence = [evidence.thinned(SLIDER_RUNS) for _, evidence in inputs]
+            self._read_for, self._screened = read_for, {}
+        self.sheet, self.files = sheet, files
+
+    def open(self, tasks: Sequence[Task], files: Files) -> None:
+        if not tasks:
+            raise InputError("There is nothing to show: give a task sheet, or a log that holds a loop.")
+        self._take(Sheet(tuple(tasks), tuple(tasks)), files)
+        self._on_disk = self.tasks
+        self.history: list[Sheet] = []
+        self._dragged: str | None = None
+
+    def use(self, files: Files) -> None:
+        self._take(self.sheet, files)
+
+    def choose(self, at: int) -> None:
+        self.sheet, self._dragged = self.sheet._replace(at=at), None
+
+    def _step(self, sheet: Sheet, dragged: str | None = None) -> None:
+        before = self.sheet
+        self._take(sheet, self.files)
+        if not dragged or dragged != self._dragged:
+            self.history = [*self.history[-MAX_UNDO:], before]
+        self._dragged = dragged
+
+    def before_drag(self, column: str) -> Task:
+        """Moves of one slider in a row are one change, each from the task as it was before the first."""
+        return self.history[-1].tasks[self.sheet.at] if self._dragged == column else self.task
+
+    def put(self, task: Task, dragged: str | None = None) -> None:
+        tasks, at = self.tasks, self.sheet.at
+        self._step(self.sheet._replace(tasks=(*tasks[:at], task, *tasks[at + 1 :])), dragged)
+
+    def apply(self, changed: Sequence[Task]) -> None:
+        by_name = {task.task: task for task in changed}
+        self._step(self.sheet._replace(tasks=tuple(by_name.get(task.task, task) for task in self.tasks)))
+
+    def add(self, name: str, **columns: Any) -> None:
+        taken = {name_key(task.task) for task in self.tasks}
+        names = itertools.chain([name], (f"{name} {number}" for number in itertools.count(2)))
+        task = Task(**columns | {"task": next(each for each in names if name_key(each) not in taken)})
+        self._step(Sheet((*self.tasks, task), (*self.sheet.saved, None), len(self.tasks)))
+
+    def delete(self) -> None:
+        tasks, saved, at = self.sheet
+        if len(tasks) == 1:
+            raise InputError("A sheet needs a task. Add another before you delete this one.")
+        self._step(Sheet(tasks[:at] + tasks[at + 1 :], saved[:at] + saved[at + 1 :], min(at, len(tasks) - 2)))
+
+    def undo(self) -> None:
+        self._take(self.history[-1], self.files)
+        self.history, self._dragged = self.history[:-1], None
+
+    def would_overwrite(self, path: Path) -> bool:
+        """Whether there is a file other than the one that was last saved there from here."""
+        return path.exists() and (not path.is_file() or path.read_bytes() != self._written.get(path))
+
+    def save(self, path: Path) -> None:
+        """An earlier file is replaced only once the new one is whole."""
+        try:
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                write_tasks(self.tasks, draft := Path(folder, "draft.csv"))
+                self._written[path] = draft.replace(path).read_bytes()
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. Choose another name.") from None
+        saved = {task.task: task for task in self.tasks}
+        self.history = [each._replace(saved=tuple(saved.get(one.task) for one in each.tasks)) for each in self.history]
+        self.sheet, self._on_disk, self._dragged = self.sheet._replace(saved=self.tasks), self.tasks, None
+        self.files.names["sheet"] = path.name
+
+    def with_file(self, kind: str, name: str | None, **read: Any) -> Files:
+        names = {key: value for key, value in (self.files.names | {kind: name}).items() if value}
+        return replace(self.files, names=names, **read)

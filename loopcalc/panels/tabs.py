@@ -1,0 +1,170 @@
+"""A tab for each question: the inputs that move its answer, and the answer as blocks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from loopcalc import api
+from loopcalc.display.blocks import Block, Bullets, Text, grid
+from loopcalc.display.html import SIGNS
+from loopcalc.display.pages import choices, evidence, outlook, verdicts
+from loopcalc.formatting import listed, usd
+from loopcalc.logs.log import Log
+from loopcalc.model.evidence import Evidence, Inputs
+from loopcalc.model.runs import SMALL_ROWS
+from loopcalc.model.task import Task
+from loopcalc.panels.state import State
+from loopcalc.panels.widgets import Action
+from loopcalc.planning import plan, ways_out
+from loopcalc.planning.compare import Design, design
+from loopcalc.planning.forecast import Forecast, forecast
+from loopcalc.planning.judge import judge
+from loopcalc.planning.loop import Loop
+from loopcalc.planning.sensitivity import sensitivity
+from loopcalc.planning.verdict import region
+
+MAX_ROWS, MAX_DESIGNS = 200, 30
+USUAL_BUDGET = 100.0
+Answer = Iterator[Block | Action]
+
+
+class Tab(NamedTuple):
+    title: str
+    answer: Callable[[State], Iterable[Block | Action]]
+    columns: tuple[str, ...] = ()
+
+
+def _page(state: State, size: int) -> tuple[slice, Text]:
+    """The tasks around the chosen one, and a line that says so unless they are all."""
+    start, count = state.sheet.at // size * size, len(state.tasks)
+    which = (
+        f"Tasks {start + 1:,} to {min(start + size, count):,} of {count:,}. Choose another task to see those near it."
+    )
+    return slice(start, start + size), Text(which if count > size else "", "note")
+
+
+def _loop(task: Task, evidence: Evidence) -> Loop:
+    """Past a cap of 10 the full table is too slow for a slider."""
+    return Loop.of(task, evidence, SMALL_ROWS if task.cap > 10 else None)
+
+
+def _tasks(state: State) -> Answer:
+    rows, which = _page(state, MAX_ROWS)
+    yield from (which, verdicts.matrix(state.verdicts[rows]), verdicts.KEY)
+
+
+def _map(state: State) -> Block:
+    return verdicts.region(region(*state.chosen, (state.sheet.saved[state.sheet.at] or state.task).monthly_volume))
+
+
+def _gates(state: State) -> Answer:
+    yield _map(state)
+    found = state.verdicts[state.sheet.at]
+    yield from (*verdicts.explanation(found)[1:], Bullets(found.notes, "note"))
+
+
+def _of_forecast(page: Callable[[Forecast], list[Block]]) -> Callable[[State], list[Block]]:
+    return lambda state: page(forecast(_loop(*state.chosen)))
+
+
+def _judge(state: State) -> Answer:
+    yield from outlook.correctness(forecast(_loop(*state.chosen)))
+    if labels := state.chosen[1].labels:
+        yield from evidence.judgements([judge(labels)])
+
+
+def _what_matters(state: State) -> Answer:
+    """The pictures come first, since the flips take longer."""
+    yield from outlook.tornadoes(sensitivity(*state.chosen, quick=True))
+    found = sensitivity(*state.chosen)
+    yield from (Text(found.answer), Bullets(found.undecided), *outlook.swings(found))
+
+
+def _advice(state: State) -> Answer:
+    best = plan.plan([state.chosen], with_rescues=False)[0]
+    yield from (*choices.advice(best), *choices.frontier(best), choices.ladders(best))
+    before, after = (state.chosen[1].with_exits(task)[0] for task in (state.task, best.planned))
+    if vars(before) != vars(after):
+        yield Action("Apply this advice", lambda: [best.planned], advised=True)
+
+
+def _ways_out(state: State) -> Answer:
+    yield _map(state)
+    yield from verdicts.explanation(state.verdicts[state.sheet.at])[1:]
+    ways = ways_out.rescues(_loop(*state.chosen))
+    yield grid(ways, choices.RESCUES) if ways else Text("Ways out are for a task that is too slow or too dear.", "note")
+    for way in ways:
+        label = (
+            f"{SIGNS['pass' if way.passes else 'fail' if way.failed_gates else 'unknown']} {way.rescue.capitalize()}"
+        )
+        yield Action(label, partial(lambda settings: [state.task.replace(**settings)], way.settings))
+
+
+def shared_usd(state: State) -> float:
+    """The budget that was set, or else the sum of the tasks' own."""
+    own = round(sum(task.monthly_budget_usd or 0 for task in state.tasks), 2)
+    return own or USUAL_BUDGET if state.budget is None else state.budget
+
+
+_shared_budget = lru_cache(maxsize=2)(plan.shared_budget)
+
+
+def _budget(state: State) -> Answer:
+    inputs: Inputs = tuple(
+        (task.what_if(basis=state.basis) if state.basis else task, own) for task, own in state.inputs
+    )
+    budget = shared_usd(state)
+    shared = _shared_budget(inputs).share(budget)
+    yield from choices.budget(shared)
+    funded = {each.task for each in shared.funded}
+    left_out = listed((task.task for task in state.tasks if task.task not in funded), 10)
+    yield Text(f"No money goes to {left_out}. The Advice tab says why, or a larger budget helps." * bool(left_out))
+    yield grid(shared.funded[:MAX_ROWS], choices.FUNDED)
+    yield Text(f"These are the first {MAX_ROWS} of {len(funded):,} funded tasks." * (len(funded) > MAX_ROWS), "note")
+    yield Action(f"Apply the plan for {usd(budget)}", lambda: plan.plan(inputs, budget, None, False).sheet, True)
+
+
+@lru_cache(maxsize=4 * MAX_DESIGNS)
+def _design(task: Task, evidence: Evidence) -> Design:
+    return design(_loop(task, evidence))
+
+
+def _designs(state: State) -> Answer:
+    rows, which = _page(state, MAX_DESIGNS)
+    yield from (which, *choices.designs([_design(*each) for each in state.inputs[rows]]))
+
+
+_observed: Callable[[Log], list[Block]] = lru_cache(maxsize=1)(lambda log: evidence.observation(api.observe(log)))
+
+
+def _log(state: State) -> Answer:
+    if log := state.files.log:
+        yield from (*_observed(log), *evidence.audits(api.audit(log, state.tasks)))
+    else:
+        yield Text("No log is open. Open one, and what it measures replaces the guesses on every tab.")
+
+
+LIMITS = ("monthly_volume", "monthly_budget_usd", "tolerated_latency_ms", "max_attempts")
+P95S, P50S = ("generation_p95_ms", "evaluation_p95_ms"), ("generation_p50_ms", "evaluation_p50_ms")
+COSTS = ("generation_cost_usd", "evaluation_cost_usd")
+GATES = (*LIMITS, "deterministic_alternative", "evaluator_agreement", *P95S, *COSTS)
+LOOP = ("monthly_volume", "max_attempts", "pass_rates")
+TOKENS = ("generation_model", "generation_input_tokens", "generation_output_tokens", "swap_model")
+EXITS = ("time_budget_ms", "time_budget_mode", "stall_rate", "min_score", "min_gain", "risk")
+JUDGE = ("false_pass_rate", "false_fail_rate", "max_attempts", "pass_rates", "on_unpassed", "person_cost_usd")
+AIMS = ("min_pass_rate", "worth_usd", "person_cost_usd", "wrong_cost_usd", "pass_rates", "basis")
+AGENT = ("turns_p50", "turns_p95", "max_turns", "turn_growth_tokens", "cached_share", "wait_rate", "waiting_state")
+BUDGET = Tab("Budget", _budget)
+TABS = {
+    "tasks": Tab("All tasks", _tasks, GATES),
+    "gates": Tab("Gates", _gates, GATES),
+    "forecast": Tab("Forecast", _of_forecast(outlook.one_forecast), (*LOOP, *P50S, *P95S, *COSTS, *TOKENS)),
+    "exits": Tab("Exits", _of_forecast(outlook.exits), (*LOOP[1:], *EXITS)),
+    "judge": Tab("Judge", _judge, JUDGE),
+    "sensitivity": Tab("What matters", _what_matters, (*LOOP, "time_budget_ms", *P95S, *COSTS, "shared_slowness")),
+    "policy": Tab("Advice", _advice, (*LIMITS, *AIMS)),
+    "rescues": Tab("Ways out", _ways_out, tuple(column for way in ways_out.WAYS_OUT for column in way.columns)),
+    "budget": BUDGET,
+    "compare": Tab("Designs", _designs, (*LOOP[1:], *AGENT, "person_cost_usd")),
+    "log": Tab("Log", _log),
+}
