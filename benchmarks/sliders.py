@@ -23,7 +23,7 @@ SLIDERS = {
     "Budget": ("budget", "budget"),
     "Designs": ("pass_rates", "max_attempts"),
 }
-MOVES = 11
+MOVES = 10
 MOVE = """async ([output, handle, key]) => {
     const source = () => output.querySelector('img')?.src ?? output.querySelector('table')?.textContent;
     const before = source(), start = performance.now();

@@ -212,7 +212,7 @@ def report(
     notebook: Annotated[Path | None, Option(help="Your own copy of notebooks/report.ipynb.")] = None,
     check: Annotated[
         bool,
-        Option("--check", help="Exit 1 if a budget is exceeded, or cannot be checked for want of prices."),
+        Option("--check", help="Exit 1 if a budget is exceeded, or cannot be checked for want of data."),
     ] = False,
     log: Log = None,
     labels: Labels = None,

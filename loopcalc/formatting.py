@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 UNKNOWN = "unknown"
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -35,12 +35,13 @@ def typed(value: object) -> str:
     return "" if value is None else repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def ms(value: float | None) -> str:
+def ms(value: float | None, beside: float | None = None) -> str:
+    """Beside another time, both take the smaller one's unit."""
     if value is None:
         return UNKNOWN
-    if abs(value) < 100_000:
+    if (size := min(abs(value), beside or math.inf)) < 100_000:
         return f"{value:,.0f} ms"
-    return f"{value / 60_000:,.1f} min" if abs(value) < 7_200_000 else f"{value / 3_600_000:,.1f} h"
+    return f"{value / 60_000:,.1f} min" if size < 7_200_000 else f"{value / 3_600_000:,.1f} h"
 
 
 def rounded(value: float, step: float, up: bool) -> float:
@@ -56,12 +57,26 @@ def percent(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value * 100:.1f}".removesuffix(".0") + "%"
 
 
+def whole_parts(parts: Sequence[float], total: int | None = None) -> list[int]:
+    """Rounded so that they sum to the total, by default their own rounded sum. The largest remainders go up."""
+    exact = [round(part, 6) for part in parts]
+    missing = (round(math.fsum(exact)) if total is None else total) - sum(map(math.floor, exact))
+    order = sorted((at for at, part in enumerate(exact) if part), key=lambda at: -(exact[at] % 1)) or [0]
+    each, extra = divmod(missing, len(order))
+    return [math.floor(part) + each * (at in order) + (at in order[:extra]) for at, part in enumerate(exact)]
+
+
+def in_cents(amounts: Sequence[float | None], total: float | None = None) -> list[float | None]:
+    """Amounts that add up to their total as all are printed."""
+    total = round(math.fsum(filter(None, amounts)) if total is None else total, 2)
+    parts = whole_parts([100 * (usd or 0) for usd in amounts], round(100 * total))
+    return [None if usd is None else part / 100 for usd, part in zip(amounts, parts, strict=True)]
+
+
 def percents(shares: Mapping[str, float | None]) -> dict[str, str]:
-    """Parts of a whole, rounded so that they sum to it: the largest remainders go up."""
-    exact = {name: round(share * 1000, 6) for name, share in shares.items() if share is not None}
-    missing = round(sum(exact.values())) - sum(map(math.floor, exact.values()))
-    up = sorted(exact, key=lambda name: -(exact[name] % 1))[:missing]
-    return {name: percent((exact[name] // 1 + (name in up)) / 1000 if name in exact else None) for name in shares}
+    """Parts of a whole, which sum to it as they are printed."""
+    parts = dict(zip(shares, whole_parts([1000 * (share or 0) for share in shares.values()]), strict=True))
+    return {name: percent(None if share is None else parts[name] / 1000) for name, share in shares.items()}
 
 
 def points(value: float | None) -> str:

@@ -2,13 +2,15 @@
 
 import ast
 import glob
+from base64 import b64encode
 from pathlib import Path
 from typing import Any
 
 from IPython.display import display
 
 from loopcalc import api
-from loopcalc.display.canvas import WIDTH_PX, Canvas
+from loopcalc.display.canvas import Canvas
+from loopcalc.display.frame import PHONE_PX, WIDTH_PX
 from loopcalc.display.html import STYLE, markup, stretches
 from loopcalc.display.pages import page
 from loopcalc.display.pages.report import section
@@ -85,4 +87,7 @@ def show(result: Result, name: str = "summary") -> None:
         display({"text/html": STYLE + markup(blocks), "text/plain": as_text(blocks)}, raw=True)
         if picture:
             bundle = {"image/png": Canvas(sharpness=2).png(picture), "text/plain": picture.takeaway}
-            display(bundle, metadata={"image/png": {"width": WIDTH_PX}}, raw=True)
+            about: dict[str, Any] = {"width": WIDTH_PX}
+            if isinstance(result, Report):
+                about["phone"] = b64encode(Canvas(2, PHONE_PX).png(picture)).decode()
+            display(bundle, metadata={"image/png": about}, raw=True)

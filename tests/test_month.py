@@ -83,14 +83,17 @@ def test_the_parts_sum_to_the_difference_with_everything_changed():
         [
             PLAN.replace(admit_share=0.7, bypass_cost_usd=0.001, cache_hit_share=0.1),
             bare("vague"),
-            PLAN.replace(task="idle"),
+            PLAN.replace(task="absent", monthly_budget_usd=9),
         ],
     )
-    for each in (found[0], found[2], found.total):
+    for each in (found[0], found.total):
         assert sum(each.variance_usd.values()) == pytest.approx(each.actual_cost_usd - each.planned_cost_usd, abs=1e-9)
         assert each.variance_usd["unexplained"] == pytest.approx(0, abs=1e-8)
     assert (found[1].planned_cost_usd, found[1].variance_usd) == (None, None)
-    assert causes(found[2]) == pytest.approx({"volume": -PLANNED})
+    assert (found[2].actual_cost_usd, found[2].over_budget) == (None, None)
+    assert (found.total.variance_usd["missing"], found[2].next_month_cost_usd.expected) == pytest.approx(
+        (-PLANNED, PLANNED)
+    )
     assert found.trust.outside_tasks_usd == pytest.approx(7 * 0.010 + 4 * 0.012)
     assert round(sum(found.waterfall.values()), 2) == round(
         round(found.total.actual_cost_usd, 2) - round(found.total.planned_cost_usd, 2), 2

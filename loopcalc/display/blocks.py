@@ -33,13 +33,22 @@ class Bar:
     status: str = ""
 
 
-Cell = str | Mark | Bar
+@dataclass(frozen=True)
+class Link:
+    """To the heading that has this anchor."""
+
+    text: str
+    anchor: int
+
+
+Cell = str | Mark | Bar | Link
 
 
 @dataclass(frozen=True)
 class Heading:
     text: str
     level: int = 3
+    anchor: int | None = None
 
 
 @dataclass(frozen=True)

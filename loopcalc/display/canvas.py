@@ -10,13 +10,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from loopcalc.display.blocks import Picture
-
-WIDTH_PX, HEIGHT_PX = 580, 280
+from loopcalc.display.frame import HEIGHT_PX, WIDTH_PX
 
 
 class Canvas:
-    def __init__(self, sharpness: float = 1) -> None:
-        self.figure = Figure((WIDTH_PX / 100, HEIGHT_PX / 100), dpi=100 * sharpness, facecolor="white")
+    def __init__(self, sharpness: float = 1, width: int = WIDTH_PX) -> None:
+        self.figure = Figure((width / 100, HEIGHT_PX / 100), dpi=100 * sharpness, facecolor="white")
         self.agg = FigureCanvasAgg(self.figure)
         self.axes = self.figure.add_subplot()
         self.axes.spines[["top", "right"]].set_visible(False)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+WIDTH_PX, HEIGHT_PX, PHONE_PX = 580, 280, 400
 INK, GREY = "#1c2430", "#7b8696"
 BLUE, ORANGE, PURPLE, YELLOW = "#2f6fb0", "#d9702f", "#8a63b0", "#d6ab2a"
 
@@ -75,7 +76,9 @@ class Frame:
         from matplotlib.lines import Line2D
         from matplotlib.patches import Patch
 
-        axes.set_position((self.left, 0.18, 0.935 - self.left, 0.7 if self.legend else 0.76))
+        narrower = WIDTH_PX / (axes.figure.bbox.width * 100 / axes.figure.dpi)
+        left, wrapped = self.left * narrower, narrower > 1 and len(self.legend) > 2
+        axes.set_position((left, 0.18, 0.935 - left, 0.63 if wrapped else 0.7 if self.legend else 0.76))
         axes.set(xscale="log" if self.x.log else "linear", yscale="log" if self.y.log else "linear")
         axes.set(
             xlim=(self.x.low, self.x.high),
@@ -94,7 +97,10 @@ class Frame:
             if not axis.log:
                 drawn.set_major_locator(
                     ticker.MaxNLocator(
-                        10 if axis.whole else 5, integer=axis.whole, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10]
+                        round((10 if axis.whole else 5) / narrower),
+                        integer=axis.whole,
+                        min_n_ticks=1,
+                        steps=[1, 2, 2.5, 5, 10],
                     )
                 )
         handles = [
@@ -108,7 +114,7 @@ class Frame:
         }
         axes.legend(
             handles=handles,
-            ncols=5,
+            ncols=2 if wrapped else 5,
             frameon=False,
             handlelength=1.4,
             handletextpad=0.4,

@@ -13,12 +13,14 @@ from loopcalc.display.blocks import (
     Detail,
     Grid,
     Heading,
+    Link,
     Mark,
     Picture,
     Text,
     Tiles,
     is_empty,
 )
+from loopcalc.display.frame import WIDTH_PX
 
 STYLE = f"<style>{files(__package__).joinpath('style.css').read_text('utf-8')}</style>"
 SIGNS = {"pass": "\u2713", "fail": "\u2717", "unknown": "?"}
@@ -32,6 +34,8 @@ TILE = '<div class="tile"><span class="note">{}</span> <b>{}</b> <span class="no
 def _cell(cell: Cell) -> str:
     if isinstance(cell, Mark):
         return f'<span class="{cell.status}">{SIGNS[cell.status]}&nbsp;{escape(cell.text)}</span>'
+    if isinstance(cell, Link):
+        return f'<a href="#task-{cell.anchor}">{escape(cell.text)}</a>'
     if isinstance(cell, Bar):
         scale = 100 / (cell.most or 1)
         limit = "" if cell.limit is None else f'<b style="left:{cell.limit * scale:.0f}%"></b>'
@@ -62,7 +66,8 @@ def _grid(grid: Grid) -> str:
 def _block(block: Block) -> str:
     match block:
         case Heading():
-            return f"<h{block.level}>{escape(block.text)}</h{block.level}>"
+            anchor = "" if block.anchor is None else f' id="task-{block.anchor}"'
+            return f"<h{block.level}{anchor}>{escape(block.text)}</h{block.level}>"
         case Text():
             return f'<p class="{block.style}">{escape(block.text)}</p>'
         case Bullets():
@@ -106,7 +111,7 @@ def stretches(blocks: Iterable[Block]) -> Iterator[tuple[list[Block], Picture | 
 
 def with_pictures(blocks: Iterable[Block]) -> str:
     """One piece of HTML that holds its own style and pictures."""
-    from loopcalc.display.canvas import WIDTH_PX, Canvas
+    from loopcalc.display.canvas import Canvas
 
     parts = [STYLE]
     for run, picture in stretches(blocks):

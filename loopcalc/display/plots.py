@@ -239,7 +239,7 @@ def running(axes: "Axes", month: Month) -> Frame:
     if limit is not None:
         _line(axes, "limit", [0, month.days], [limit, limit])
         legend.append(("budget", "limit"))
-    if month.part_month:
+    if month.part_month or month.missing_days:
         _line(axes, "today", [month.days], [projected])
         legend.append(("projected month", "today"))
     return _month(month, max(projected, limit or 0), legend)

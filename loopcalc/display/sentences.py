@@ -119,10 +119,11 @@ class Kind(Enum):
         "{unsure:?too few labels to tell: }agreement {value:percent}, minimum {limit:percent}"
         "{chance:?, but no better than chance}{labels:? ({labels:some label}: {low:percent} to {high:percent})}"
     )
-    CEILING_WAIT = "ceiling {value:ms}, tolerated {limit:ms}{times:? ({times:.2g}x)}"
-    P95_WAIT = "p95 {value:ms} (ceiling {ceiling:ms}), tolerated {limit:ms}{times:? ({times:.2g}x)}"
-    CEILING_BILL = "ceiling {value:usd} a month, budget {limit:usd}{times:? ({times:.2g}x)}"
-    BILL = "{basis} {value:usd} a month (ceiling {ceiling:usd}), budget {limit:usd}{times:? ({times:.2g}x)}"
+    CEILING_WAIT = "ceiling {value:wait}, tolerated {limit:wait}{times:? ({times:times})}"
+    P95_WAIT = "p95 {value:wait} (ceiling {ceiling:wait}), tolerated {limit:wait}{times:? ({times:times})}"
+    CEILING_BILL = "ceiling {value:usd} a month, budget {limit:usd}{times:? ({times:times})}"
+    MEASURED_BILL = "a whole month's spend is {value:cents}, budget {limit:cents}"
+    BILL = "{basis} {value:usd} a month (ceiling {ceiling:usd}), budget {limit:usd}{times:? ({times:times})}"
     IF_MODEL_NEEDED = "passes only if it needs a model"
     IF_MORE_AGREEMENT = "passes with {more:points up} more agreement"
     IF_BETTER_THAN_CHANCE = "passes only with an evaluator that fails bad answers more often than good ones"
@@ -378,10 +379,35 @@ class Kind(Enum):
     CLOCK_KEEPS_FIRING = "the clock keeps firing: split the task, or give it more time"
     RETRIES_STALL = "retries often gain nothing: later attempts are paid for in vain"
     HEALTHY = "healthy: most runs end on quality"
+    SINCE = "since {day:day}"
+    AGAINST_PLAN = "against the plan"
+    MORE_TRIES = (
+        "Items need more tries {since}: from {old_attempts:number} to {attempts:number} each"
+        "{old_passed:?, and the share that end accepted went from {old_passed:percent} to {passed:percent}}. Find what "
+        "changed in the inputs, the prompt or the check, and bring that back to {old_attempts:number} tries."
+    )
+    LONGER_CALLS = (
+        "Prompts and answers are longer {since}: a first try went from {old_tokens:count} to {tokens:count} tokens. "
+        "Trim them back to {old_tokens:count}."
+    )
+    DEARER_MODEL = (
+        "It uses a dearer model {since}, and a first try went from {old_usd:usd} to {usd:usd}. Go back from {model} to "
+        "{old_model}, unless the results are worth it{old_passed:?: {passed:percent} are accepted, against "
+        "{old_passed:percent}}."
+    )
+    DEARER_CALLS = (
+        "A first try costs more {since}: from {old_usd:usd} to {usd:usd}. Check the provider's price, the model and "
+        "the use of its cache, and bring it back to {old_usd:usd}."
+    )
+    MOVE_BUDGET = (
+        "It is heading over its budget{since:?, at the rate that it has had since {since:day}}, with {runs:count} "
+        "items this month{planned:? against {planned:count} planned}. Raise its budget from {old:cents} to "
+        "{new:cents}, out of the unused budget of {givers:listed}."
+    )
+    GIVER = "{task} (from {old:cents} to {new:cents})"
     CHANGE_EXITS = (
-        "Run it with {exits:lower exits}{share:?, for {share:percent} of the items}: {quality:percent} of runs would "
-        "be {counted}, against {today:percent}.{over:? Today's exits do not meet its limits.}"
-        "{cautions:? {cautions:all}}"
+        "Change {changes:changes}. Then {quality:percent} of items would be {counted}, against {today:percent} now."
+        "{unsure:? That goes beyond what the log has seen, so try it on a few items first.}"
     )
     FIX_FINDING = "{what} Found {count:some time}. {fix}"
 
@@ -406,6 +432,29 @@ def exits(settings: Mapping[str, Any]) -> str:
     return listed([cap, *extras])
 
 
+PLAIN_SETTINGS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "max_attempts": ("the most tries for an item", count),
+    "time_budget_ms": ("the time limit", ms),
+    "admit_share": ("the share of items that it takes", percent),
+    "min_score": ("the score that is accepted", number),
+    "min_gain": ("the gain in score that earns another try", number),
+    "swap_model": ("the models", lambda models: ladder(models.split(" > "))),
+    "batch": ("batch prices", typed),
+    "evaluate": ("when answers are checked", typed),
+    "on_unpassed": ("what becomes of an answer that is never accepted", lambda word: word.replace("_", " ")),
+}
+
+
+def _changes(settings: tuple[Mapping[str, Any], Mapping[str, Any]]) -> str:
+    """For a reader who knows no loop's terms."""
+    found = []
+    for name, (words, write) in PLAIN_SETTINGS.items():
+        if name in settings[1] and settings[0][name] != settings[1][name]:
+            old, new = ("none" if each[name] is None else write(each[name]) for each in settings)
+            found.append(f"{words} from {old} to {new}")
+    return listed(found)
+
+
 def _rates(rates: Sequence[float]) -> str:
     return ", ".join(f"{rate:.0%}" for rate in rates[:4]) + (", ..." if len(rates) > 4 else "")
 
@@ -422,6 +471,9 @@ FORMATS: dict[str, Callable[[Any], str]] = {
     "usd more": lambda value: f"{usd(abs(value))} {'more' if value > 0 else 'less'}",
     "results more": lambda value: some(abs(value), "more result" if value > -0.5 else "fewer result"),
     "exits": exits,
+    "times": lambda times: f"{times:.2g}x" if times < 10 else f"{times:,.0f}x",
+    "changes": _changes,
+    "day": lambda day: f"{day.day} {day:%B}",
     "few": lambda names: listed(sorted(set(map(str, names))), 5),
     "ten": lambda names: listed(sorted(set(map(str, names))), 10),
     "items": lambda share: "every item" if share == 1 else f"{percent(share)} of the items",
@@ -437,7 +489,8 @@ FORMATS: dict[str, Callable[[Any], str]] = {
 
 
 class _Field:
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, others: Mapping[str, Any]) -> None:
+        self.others = others
         self.value = None if isinstance(value, float) and math.isnan(value) else value
 
     def __format__(self, spec: str) -> str:
@@ -445,10 +498,12 @@ class _Field:
             return "" if self.value is None or self.value is False else spec[1:]
         if self.value is None:
             return UNKNOWN
+        if spec == "wait":
+            return ms(self.value, min(self.others["value"], self.others["limit"]))
         if spec.startswith("some "):
             return some(self.value, spec.removeprefix("some "))
         return FORMATS[spec](self.value) if spec in FORMATS else format(self.value, spec)
 
 
 def in_words(kind: Kind, values: Mapping[str, Any]) -> str:
-    return kind.value.format_map({name: _Field(value) for name, value in values.items()})
+    return kind.value.format_map({name: _Field(value, values) for name, value in values.items()})

@@ -3,20 +3,36 @@
 import calendar
 import itertools
 import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
+
+import numpy as np
 
 from loopcalc.errors import InputError, did_you_mean
 from loopcalc.logs.log import Log
 from loopcalc.model.logged_runs import LoggedRuns
+from loopcalc.model.prices import DAY_S
+from loopcalc.model.runs import Floats, Ints
 
 if TYPE_CHECKING:
     import pandas as pd
 
 EARLIER_MONTHS = 11
+BUSY = 12
+"""Silence is missing data if at least this many runs would have been expected in it."""
+
+
+class Days(NamedTuple):
+    """A figure for each day, from the first of the earliest month to the last of this one."""
+
+    calls: Floats
+    runs: Floats
+    usd: Floats
+    unpriced: Floats
 
 
 @dataclass(frozen=True)
@@ -91,31 +107,102 @@ class Ledger:
         return float(first), float(last), int(undated), float(usd)
 
     @cached_property
-    def slots(self) -> "pd.DataFrame":
-        """Calls and cost by slot: days of the month from 0, and earlier months from -1 down."""
-        months = {-back: self.period.shifted(-back).start for back in range(1, EARLIER_MONTHS + 1)}
-        edges = months | {day: self.period.midnight(day) for day in range(self.period.days)}
-        found = self.log.query(
-            f"""SELECT slot, count(*) AS calls, coalesce(sum(cost_usd), 0) AS usd, count_if(unpriced) AS unpriced
-            FROM (SELECT moment, cost_usd, unpriced FROM {self._dated} WHERE is_call AND moment < $3) AS calls
-            ASOF JOIN (SELECT unnest($1) AS slot, unnest($2::DOUBLE[]) AS edge) AS edges ON moment >= edge
-            GROUP BY slot ORDER BY slot""",
-            [list(edges), [edge.timestamp() for edge in edges.values()], self.period.end.timestamp()],
-        )
-        return found.set_index("slot")
+    def next_prices(self) -> "Ledger":
+        """The same calls at the prices of next month's first day."""
+        log = self.log.priced_on(datetime.combine(self.period.shifted(1).first, time(), UTC))
+        return self if log is self.log else Ledger(log, self.period)
 
     @cached_property
-    def covered(self) -> range:
-        """The days that the log speaks for. Quiet days at an end count if as many pass between calls."""
-        first, last, _, _ = self.span
-        active = [int(day) for day in self.slots.index if day >= 0]
-        if not active:
-            start, end = (datetime.fromtimestamp(moment, self.period.zone).date() for moment in (first, last))
+    def months(self) -> dict[str, slice]:
+        """Each month's days, up to this one's."""
+        periods = [self.period.shifted(-back) for back in range(EARLIER_MONTHS, -1, -1)]
+        ends = itertools.accumulate(each.days for each in periods)
+        return {each.name: slice(end - each.days, end) for each, end in zip(periods, ends, strict=True)}
+
+    @property
+    def month(self) -> slice:
+        return self.months[self.period.name]
+
+    def day(self, number: int) -> date:
+        return self.period.first + timedelta(number - self.month.start)
+
+    @cached_property
+    def _edges(self) -> Floats:
+        days = range(-self.month.start, self.period.days + 1)
+        return np.array([self.period.midnight(day).timestamp() for day in days])
+
+    def day_of(self, seconds: Floats) -> Ints:
+        return np.searchsorted(self._edges, seconds, "right") - 1
+
+    @cached_property
+    def _by_day(self) -> "pd.DataFrame":
+        return self.log.query(
+            f"""SELECT coalesce(task, '') AS task, day, count(*) AS calls,
+                count(DISTINCT run_id) + count_if(run_id ISNULL) AS runs,
+                coalesce(sum(cost_usd), 0) AS usd, count_if(unpriced) AS unpriced
+            FROM (SELECT task, run_id, moment, cost_usd, unpriced FROM {self._dated} WHERE is_call AND moment < $2)
+            ASOF JOIN (SELECT unnest($1::DOUBLE[]) AS edge, generate_subscripts($1, 1) - 1 AS day) ON moment >= edge
+            GROUP BY ALL ORDER BY ALL""",
+            [self._edges.tolist(), self._edges[-1]],
+        )
+
+    @cached_property
+    def tasks(self) -> list[str]:
+        """Those with a call in this month or an earlier one. Calls of no task have an empty name."""
+        return list(self._by_day["task"].unique())
+
+    def days(self, tasks: Collection[str]) -> Days:
+        own = self._by_day[self._by_day["task"].isin(tasks)]
+        day = own["day"].to_numpy(np.int64)
+        return Days(*(np.bincount(day, own[name].to_numpy(float), self.month.stop) * 1.0 for name in Days._fields))
+
+    def _silences(self, runs: Floats, first: int, last: int) -> Iterator[range]:
+        """Silent days between these two, where the same weekdays in the weeks on both sides were busy."""
+        for before, after in itertools.pairwise([first - 1, *np.flatnonzero(runs).tolist(), last + 1]):
+            silent, expected = range(max(before + 1, first), min(after, last + 1)), 0.0
+            for day in silent:
+                earlier = [each for each in range(day, first - 1, -7) if each <= before][:2]
+                later = [each for each in range(day, last + 1, 7) if each >= after][:2]
+                expected += min(runs[earlier + later], default=0)
+            if expected >= BUSY:
+                yield silent
+
+    def _part_of(self, day: int, moment: float, before: bool) -> float:
+        """The share of the other days' calls that came before this time of day, or after it."""
+        others = self.log.query(
+            f"SELECT avg(((moment - $1 + 400 * {DAY_S}) % {DAY_S} {'<=' if before else '>='} $3)::INTEGER) "
+            f"FROM {self._dated} WHERE is_call AND (moment < $1 OR moment >= $2) AND abs(moment - $1) < 28 * {DAY_S}",
+            [self._edges[day], self._edges[day + 1], moment - self._edges[day]],
+        )
+        return float(others.fillna(1).to_numpy(float)[0, 0])
+
+    @cached_property
+    def seen(self) -> Floats:
+        """How much of each day the log speaks for. Quiet days at an end count if as many pass between calls."""
+        runs, month, (start_s, end_s, _, _) = self.days(self.tasks).runs, self.month, self.span
+        if not runs[month].any():
+            start, end = (datetime.fromtimestamp(moment, self.period.zone).date() for moment in (start_s, end_s))
             raise InputError(f"The log has no calls in {self.period.name}: it runs from {start} to {end}.")
-        quiet = max((after - before - 1 for before, after in itertools.pairwise(active)), default=0)
-        from_start = first < self.period.start.timestamp() or active[0] <= quiet
-        to_end = last >= self.period.end.timestamp() or self.period.days - 1 - active[-1] <= quiet
-        return range(0 if from_start else active[0], self.period.days if to_end else active[-1] + 1)
+        begins, ends = self.day_of(np.array([start_s, end_s])).tolist()
+        first, last, seen = max(begins, 0), min(ends, month.stop - 1), np.zeros(month.stop)
+        seen[first : last + 1] = 1
+        for silent in self._silences(runs, first, last):
+            seen[silent] = 0
+        active = np.flatnonzero(runs[month]) + month.start
+        quiet = max((seen[before + 1 : after].sum() for before, after in itertools.pairwise(active)), default=0)
+        seen[month.start : first] = first - month.start <= quiet
+        seen[last + 1 :] = month.stop - 1 - last <= quiet
+        usual = np.median(runs[active])
+        for day, moment, before in ((begins, start_s, False), (ends, end_s, True)):
+            if month.start <= day < month.stop and usual >= BUSY / 2:
+                part = max(self._part_of(day, moment, before), runs[day] / usual)
+                seen[day] = part if usual * (1 - part) >= BUSY / 2 else 1
+        return seen
+
+    @property
+    def share(self) -> float:
+        """Of this month, that the log speaks for."""
+        return float(self.seen[self.month].mean())
 
     @cached_property
     def cells(self) -> "pd.DataFrame":

@@ -1,7 +1,8 @@
 """A log that has been read: one table of calls, whatever format it came in."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
@@ -70,6 +71,7 @@ class Log:
     """The same calls under other prices."""
     _attempts: Mapping[str, LoggedRuns]
     _database: "Database"
+    _on_day: "Callable[[datetime], Database]"
     _lock: Lock = field(default_factory=Lock)
 
     def __repr__(self) -> str:
@@ -91,6 +93,11 @@ class Log:
         if task not in self._attempts:
             raise InputError(f"The log has no task named {task}.{did_you_mean(task, self.tasks)}")
         return self._attempts[task]
+
+    def priced_on(self, day: datetime) -> "Log":
+        """With ``calls`` at the prices of this day."""
+        database = self._on_day(day)
+        return self if database is self._database else replace(self, _database=database)
 
     def query(self, sql: str, params: Sequence[object] | Mapping[str, object] = ()) -> "pd.DataFrame":
         """Run DuckDB SQL over ``calls``, which has a row per call or verdict.

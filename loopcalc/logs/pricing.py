@@ -123,9 +123,14 @@ def _as_spent(db: Database, calls: str, prices: Prices, view: str) -> list[Looku
 def as_spent(db: Database, prices: Prices) -> list[Lookup]:
     """Make ``priced`` and the users' ``calls``, in which money already spent keeps the price of its day."""
     lookups = _as_spent(db, "FROM logged", prices, "priced")
-    db.run(f"""CREATE TEMP VIEW calls AS SELECT * REPLACE (stage::VARCHAR AS stage)
-        FROM (SELECT {", ".join(PUBLIC)}, cost_usd, unpriced FROM priced)""")
+    _for_users(db)
     return lookups
+
+
+def _for_users(db: Database) -> None:
+    db.run(f"""CREATE TEMP VIEW calls AS SELECT * REPLACE (stage::VARCHAR AS stage) FROM (
+        SELECT {", ".join(PUBLIC)}, try_cast(usd AS DECIMAL(18, 12)) AS cost_usd, usd ISNULL OR usd >= 1e6 AS unpriced
+        FROM priced)""")
 
 
 def changed_by(day: datetime, lookups: list[Lookup], prices: Prices) -> bool:
@@ -167,3 +172,4 @@ def to_be_spent(db: Database, prices: Prices, day: datetime, task: str | None, s
     db.run("""CREATE TEMP VIEW priced AS SELECT * REPLACE (CASE WHEN swapped THEN listed_usd
         WHEN listed_then > 0 AND listed_usd NOTNULL THEN usd * (listed_usd / listed_then)
         WHEN listed_usd > 0 THEN listed_usd ELSE usd END AS usd) FROM ahead""")
+    _for_users(db)

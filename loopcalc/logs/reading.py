@@ -93,13 +93,18 @@ class _Linked:
         price_notes.account(db, lookups, prices)
         found = attempts.by_task(db, self.mapping.votes)
 
+        def on_day(day: datetime, task: str | None = None, swap: str | None = None, batch: bool = False) -> Database:
+            if not swap and not pricing.changed_by(day, lookups, prices):
+                return db
+            pricing.to_be_spent(fork := self.db.fork(), prices, day, task, swap, batch)
+            return fork
+
         @lru_cache(maxsize=64)
         def ahead(day: datetime, task: str | None, swap: str | None, batch: bool) -> dict[str, Any]:
-            if not swap and not pricing.changed_by(day, lookups, prices):
-                return {}
-            fork = self.db.fork()
-            pricing.to_be_spent(fork, prices, day, task, swap, batch)
-            return {name: logged for name, (logged, _) in attempts.by_task(fork, self.mapping.votes).items()}
+            changed = (
+                {} if (fork := on_day(day, task, swap, batch)) is db else attempts.by_task(fork, self.mapping.votes)
+            )
+            return {name: logged for name, (logged, _) in changed.items()}
 
         def repriced(task: str, day: datetime, swap: str | None, batch: bool) -> LoggedRuns | None:
             return ahead(day, task if swap else None, swap, batch and bool(swap)).get(task)
@@ -118,6 +123,7 @@ class _Linked:
             under=self.log,
             _attempts={task: replace(logged, repriced=partial(repriced, task)) for task, (logged, _) in found.items()},
             _database=db,
+            _on_day=on_day,
         )
 
 

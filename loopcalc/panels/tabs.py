@@ -60,7 +60,7 @@ def _map(state: State) -> Block:
 def _gates(state: State) -> Answer:
     yield _map(state)
     found = state.verdicts[state.sheet.at]
-    yield from (*verdicts.explanation(found)[1:], Bullets(found.notes, "note"))
+    yield from (Bullets(verdicts.reasons(found)), Bullets(found.notes, "note"))
 
 
 def _of_forecast(page: Callable[[Forecast], list[Block]]) -> Callable[[State], list[Block]]:
@@ -90,7 +90,7 @@ def _advice(state: State) -> Answer:
 
 def _ways_out(state: State) -> Answer:
     yield _map(state)
-    yield from verdicts.explanation(state.verdicts[state.sheet.at])[1:]
+    yield Bullets(verdicts.reasons(state.verdicts[state.sheet.at]))
     ways = ways_out.rescues(_loop(*state.chosen))
     yield grid(ways, choices.RESCUES) if ways else Text("Ways out are for a task that is too slow or too dear.", "note")
     for way in ways:

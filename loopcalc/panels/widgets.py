@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import ipywidgets as ipw
 
 from loopcalc.display.blocks import Block, Text
-from loopcalc.display.canvas import HEIGHT_PX, WIDTH_PX, Canvas
+from loopcalc.display.canvas import Canvas
+from loopcalc.display.frame import HEIGHT_PX, WIDTH_PX
 from loopcalc.display.html import markup, stretches
 from loopcalc.formatting import typed
 from loopcalc.model.task import Task

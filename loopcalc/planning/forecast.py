@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -79,7 +80,7 @@ class Forecast(Result):
     passed_per_month: float | None
     correct_per_month: float | None
     monthly_budget_usd: float | None = via("inputs.monthly_budget_usd")
-    chance_over_budget: float | None = via(lambda self: _chance_over(self.bill_draws, self.monthly_budget_usd))
+    chance_over_budget: float | None = via(lambda self: chance_over(self.bill_draws, self.monthly_budget_usd))
     ranges: dict[str, Range]
     max_latency_ms: float | None
     max_monthly_cost_usd: float | None
@@ -124,11 +125,24 @@ class Forecasts(Results[Forecast]):
     total: Total
 
 
-def _chance_over(draws: Floats | None, budget: float | None) -> float | None:
+def chance_over(draws: Floats | None, budget: float | None) -> float | None:
     return None if draws is None or budget is None else float((draws > budget * (1 + 1e-12)).mean())
 
 
-def total_of(forecasts: Sequence[Forecast], budget: float | None = None) -> Total:
+class Billed(Protocol):
+    @property
+    def task(self) -> str: ...
+    @property
+    def monthly_cost_usd(self) -> Bill: ...
+    @property
+    def monthly_budget_usd(self) -> float | None: ...
+    @property
+    def max_monthly_cost_usd(self) -> float | None: ...
+    @property
+    def bill_draws(self) -> Floats | None: ...
+
+
+def total_of(forecasts: Sequence[Billed], budget: float | None = None) -> Total:
     rng = np.random.default_rng(0)
     unknown = tuple(each.task for each in forecasts if each.bill_draws is None)
     ordered = sorted(forecasts, key=lambda each: each.task)
@@ -140,7 +154,7 @@ def total_of(forecasts: Sequence[Forecast], budget: float | None = None) -> Tota
         known_cost_usd=Bill() if unknown and len(unknown) == len(forecasts) else known_part,
         unknown_tasks=unknown,
         monthly_budget_usd=budget,
-        chance_over_budget=None if unknown else _chance_over(draws, budget),
+        chance_over_budget=None if unknown else chance_over(draws, budget),
         max_monthly_cost_usd=sum_known([each.max_monthly_cost_usd for each in forecasts]),
     )
 

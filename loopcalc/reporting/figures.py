@@ -1,14 +1,16 @@
 """Everything in a report: the sheet's gates, forecast and plan or a month against its plan."""
 
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
+from loopcalc.formatting import in_cents, number
 from loopcalc.logs.log import Log
 from loopcalc.model.evidence import Inputs
 from loopcalc.planning import plan
 from loopcalc.planning.forecast import Forecasts, forecast, total_of
 from loopcalc.planning.loop import loops
 from loopcalc.planning.verdict import Verdict, verdict
-from loopcalc.reporting.month import Month
+from loopcalc.reporting.month import Line, Month
 from loopcalc.results import Result, Results, flat
 
 if TYPE_CHECKING:
@@ -33,6 +35,17 @@ class Prospect(Result):
         return {"tasks": tasks, "total": self.forecasts.to_dict()["total"]}
 
 
+def _tied(line: Line, entry: dict[str, Any] | None, month: Month) -> dict[str, Any]:
+    """A task's entry, or one for the spend outside any, with the page's amounts."""
+    entry = entry or {"drift": [], "next_month_cost_usd": month.outside and month.outside.monthly_cost_usd.to_dict()}
+    amounts = line.to_dict() | {"variance_usd": dict.fromkeys(month.waterfall or (), 0.0) | line.variance_usd}
+    ahead = entry["next_month_cost_usd"] | {"expected": amounts.pop("next_month_usd")}
+    drift = "; ".join(
+        f"{one['figure']} from {number(one['before'])} to {number(one['after'])}" for one in entry["drift"]
+    )
+    return {"task": line.task} | entry | amounts | {"next_month_cost_usd": ahead, "drift": drift}
+
+
 class Report(Result):
     body: Month | Prospect
     log: Log | None
@@ -47,11 +60,13 @@ class Report(Result):
 
     @property
     def budget_check_failed(self) -> list[str]:
-        """The tasks that have a budget, and are not known to be within it."""
+        """What has a budget and is not known to be within it: tasks, and a month's whole spend or invoice."""
         if isinstance(self.body, Month):
-            return [
-                each.task for each in self.body if each.monthly_budget_usd is not None and each.over_budget is not False
-            ]
+            budget = self.body.total.monthly_budget_usd
+            sums = {"all spend": self.body.total.actual_cost_usd, "the invoice": self.body.trust.invoice_usd}
+            over = [name for name, usd in sums.items() if budget is not None and round(usd or 0, 9) > budget]
+            limited = (each for each in self.body if each.monthly_budget_usd is not None)
+            return [*(each.task for each in limited if each.over_budget is not False), *over]
         return [
             each.task
             for each in self.body.verdicts
@@ -68,10 +83,10 @@ class Report(Result):
 
         rows = {"tasks": whole["tasks"], "gates": under("gates")}
         if isinstance(self.body, Month):
-            days = [
-                {"day": f"{whole['month']}-{day:02}", "cost_usd": usd} for day, usd in enumerate(whole["daily_usd"], 1)
-            ]
-            rows |= {"daily": days, "actions": whole["actions"]}
+            daily = enumerate(in_cents(self.body.daily_usd, self.body.total.actual_cost_usd), 1)
+            days = [{"day": f"{whole['month']}-{day:02}", "cost_usd": usd} for day, usd in daily]
+            tasks = [_tied(line, entry, self.body) for line, entry in zip_longest(self.body.lines, whole["tasks"])]
+            rows |= {"tasks": tasks, "daily": days, "actions": whole["actions"]}
         else:
             rows["attempts"] = under("attempts")
         return {

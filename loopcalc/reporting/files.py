@@ -36,14 +36,14 @@ def _previous(path: StrPath, period: Period) -> Previous:
     try:
         last = json.loads(Path(path).read_bytes())
         tasks = {entry["task"]: Bill(**entry["next_month_cost_usd"]) for entry in last["tasks"]}
-        found, month = Previous(Bill(**last["total"]["next_month"]["monthly_cost_usd"]), tasks), last["month"]
+        total, month = Bill(**last["total"]["next_month"]["monthly_cost_usd"]), last["month"]
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{Path(path).name}: this is not the report.json of a monthly report.") from None
     if month != period.shifted(-1).name:
         raise InputError(f"{Path(path).name} is the report for {month}. Give the one for {period.shifted(-1).name}.")
-    return found
+    return Previous(total, tasks, "outside" in last)
 
 
 def _fingerprint(path: Path) -> tuple[str, str]:
@@ -120,7 +120,8 @@ def save_tables(found: Report, out: StrPath | None) -> None:
     Parameters
     ----------
     found, out
-        What ``contents`` gave, and the folder to write into. With None, nothing is written.
+        What ``contents`` gave, and the folder to write into. With None, nothing is written. An earlier report there
+        is replaced, its page too.
 
     Examples
     --------
@@ -132,9 +133,18 @@ def save_tables(found: Report, out: StrPath | None) -> None:
     for name, table in found.tables().items():
         safe = table.map(lambda cell: escape_formula(cell) if isinstance(cell, str) else cell)
         texts[f"report-{name}.csv"] = "\ufeff" + safe.to_csv(index=False, lineterminator="\n")
-    Path(out).mkdir(parents=True, exist_ok=True)
-    for name, text in texts.items():
-        Path(out, name).write_bytes(text.encode())
+    _replace_report(Path(out), {name: text.encode() for name, text in texts.items()})
+
+
+def _replace_report(folder: Path, written: dict[str, bytes]) -> None:
+    """Nothing of an earlier report stays beside the new files, and none of those is ever half written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    ours = (folder / "report.ipynb").exists() and _is_replaceable(folder / "report.ipynb")
+    for name, content in written.items():
+        (folder / "report.part").write_bytes(content)
+        (folder / "report.part").replace(folder / name)
+    for stale in {*(f"report-{name}.csv" for name in TABLES), *["report.html", "report.ipynb"] * ours} - written.keys():
+        (folder / stale).unlink(missing_ok=True)
 
 
 def _executed(notebook: Path, parameters: dict[str, Any]) -> Any:
@@ -238,8 +248,7 @@ def report(
             raise InputError(
                 f"{folder / 'report.ipynb'} is not an earlier report, and would be lost. Choose another folder."
             )
-        nearest = next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
-        with tempfile.TemporaryDirectory(dir=nearest, prefix=".report-") as draft:
+        with tempfile.TemporaryDirectory() as draft:
             executed = _executed(source, unset | parameters | {"out": draft})
             if not Path(draft, "report.json").exists():
                 raise InputError(f"{source.name} wrote no report.json. Keep its cell that calls save_tables.")
@@ -247,10 +256,7 @@ def report(
             _without_the_machine(executed, parameters)
             nbformat.write(executed, Path(draft, "report.ipynb"))
             Path(draft, "report.html").write_text(_html(executed, f"LLM loops: {found.get('month', 'plan')}"), "utf-8")
-            folder.mkdir(parents=True, exist_ok=True)
-            written = [path.replace(folder / path.name) for path in list(Path(draft).iterdir())]
-            for stale in {folder / f"report-{name}.csv" for name in TABLES}.difference(written):
-                stale.unlink(missing_ok=True)
+            _replace_report(folder, {path.name: path.read_bytes() for path in Path(draft).iterdir() if path.is_file()})
     except OSError as error:
         raise InputError(f"{error.filename or folder}: {error.strerror or error}.") from None
     return found

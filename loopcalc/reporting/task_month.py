@@ -2,28 +2,29 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from loopcalc.logs import observe
-from loopcalc.logs.ledger import EARLIER_MONTHS, Ledger
+from loopcalc.logs.ledger import Ledger
+from loopcalc.model import costs
 from loopcalc.model.evidence import Evidence
-from loopcalc.model.latency import Z95
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.replay import Replay
 from loopcalc.model.runs import optional
 from loopcalc.model.task import Task
 from loopcalc.notes import Kind, Note
-from loopcalc.planning.forecast import Bill, Forecast, forecast
-from loopcalc.planning.gates import Gate
+from loopcalc.planning.forecast import Bill, forecast
+from loopcalc.planning.gates import Gate, Status
 from loopcalc.planning.loop import Loop
 from loopcalc.planning.plan import TaskPlan, plan
 from loopcalc.planning.verdict import Verdict, verdict
 from loopcalc.reporting import variance
 from loopcalc.reporting.drift import Drift, drift
+from loopcalc.reporting.outlook import Outlook, outlook
 from loopcalc.results import Result, product, ratio, unlisted, via
 
-OUTLOOK_MONTHS = 3
 OFTEN = 0.2
 ALREADY_IN_THE_LOG = (
     *("admit_share", "admitted_pass_rates", "bypass_cost_usd", "precheck_share", "cache_hit_share", "stall_rate"),
@@ -50,7 +51,8 @@ class TaskMonth(Result):
     task: str = via("on_sheet.task")
     planned_cost_usd: float | None
     actual_cost_usd: float | None
-    """Of the priced calls; unknown if none was."""
+    """Of the priced calls; unknown if none was, or if the log lacks the task."""
+    in_log: bool
     variance_usd: dict[str, float] | None
     projected_cost_usd: float | None
     monthly_budget_usd: float | None = via("outlook.monthly_budget_usd")
@@ -78,17 +80,21 @@ class TaskMonth(Result):
     drift: tuple[Drift, ...]
     next_month_cost_usd: Bill = via("outlook.monthly_cost_usd")
     next_month_chance_over_budget: float | None = via("outlook.chance_over_budget")
+    spend_changed_on: str | None = via(lambda self: self.outlook.since and self.outlook.since.isoformat())
     last_forecast: Held | None
     advice: Note | None = via("best.answer")
     own_columns: dict[str, str] = via("on_sheet.own_columns")
-    in_cents: dict[str, float] | None = unlisted()
+    as_planned: dict[str, Any] = unlisted()
+    """The sheet's figures for a run and its first attempt."""
+    history: LoggedRuns | None = unlisted()
+    """The runs of this month and the earlier ones."""
     compared: bool = unlisted()
     """Whether the month before had runs."""
     on_sheet: Verdict = unlisted()
     as_run: Verdict | None = unlisted()
     """On the month's own runs and volume; None if it had no runs, as is ``measured``."""
     measured: tuple[Task, Evidence] | None = unlisted()
-    outlook: Forecast = unlisted()
+    outlook: Outlook = unlisted()
     best: TaskPlan | None = unlisted()
 
 
@@ -101,37 +107,41 @@ def _exits(logged: LoggedRuns | None) -> dict[str, float] | None:
     return observe.exit_shares(logged) if logged is not None and len(logged.run) else None
 
 
-def _outlook(
-    task: Task, evidence: Evidence, logged: LoggedRuns | None, ledger: Ledger, volume: float, drifted: bool
-) -> Forecast:
-    """Next month at this month's daily volume, which is as uncertain as it has been from month to month."""
-    period = ledger.period
-    if logged is None or not volume:
-        return forecast(Loop.of(task.replace(admit_share=0, monthly_volume=0), evidence))
-    earlier = [period.shifted(-back) for back in range(EARLIER_MONTHS, 0, -1)]
-    whole = [each for each in earlier if ledger.span[0] < each.midnight(3).timestamp()]
-    started = logged.started_s[logged.attempt == 1]
-    daily = [
-        ((started >= each.start.timestamp()) & (started < each.end.timestamp())).sum() / each.days for each in whole
-    ]
-    changes = np.diff(np.log([*filter(None, daily), volume / period.days]))
-    counted = volume * len(ledger.covered) / period.days
-    spread = math.exp(Z95 * math.sqrt(max(1 / counted + 1 / volume, float(np.mean(changes**2)) if len(changes) else 0)))
-    volume *= period.shifted(1).days / period.days
-    task = task.replace(monthly_volume=volume, monthly_volume_p05=volume / spread, monthly_volume_p95=volume * spread)
-    return forecast(Loop.of(task, evidence.with_runs(period.runs(logged, 1 if drifted else OUTLOOK_MONTHS))))
+def _as_planned(sheet: Loop) -> dict[str, Any]:
+    calls, ahead = costs.generation_calls(sheet.task, 0), forecast(sheet)
+    return {
+        "attempts": ahead.mean_attempts,
+        "passed": ahead.pass_rate,
+        "tokens": calls and costs.turn_weights(sheet.task) @ (calls.input_tokens + calls.output_tokens),
+        "usd": next((ratio(each.monthly_cost_usd, ahead.runs_per_month) for each in ahead.attempts), None),
+        "model": calls and calls.model,
+    }
+
+
+def _as_run(loop: Loop, usd: float | None, whole: bool) -> Verdict:
+    """The cost gate tests a whole month of the spend itself, unless a basis was asked for."""
+    found, limit = verdict(loop), loop.task.monthly_budget_usd
+    if loop.task.basis or usd is None or limit is None:
+        return found
+    status: Status = "fail" if round(usd, 9) > limit else "pass" if whole else "unknown"
+    cost = Gate("cost", status, Note(Kind.MEASURED_BILL, value=usd, limit=limit), usd, limit, limit - usd, "measured")
+    return replace(found, gates=found.gates._replace(cost=cost))
 
 
 def task_month(
     task: Task, evidence: Evidence, name: str | None, ledger: Ledger, tasks: int, last: Bill | None
 ) -> TaskMonth:
     """``evidence`` is without the log's runs, and ``name`` is what the log calls the task."""
-    period, share = ledger.period, len(ledger.covered) / ledger.period.days
+    period, share, in_log = ledger.period, ledger.share, name in ledger.tasks
     sheet = Loop.of(task, evidence.priced_on(period.start))
+    on_sheet, budget = verdict(sheet), task.monthly_budget_usd
+    # A rejected task that the log lacks was not run. Any other's calls are missing.
+    sheet = sheet.what_if(admit_share=0.0, monthly_volume=0.0) if on_sheet.failed_gates and not in_log else sheet
+    missing = not in_log and sheet.billing.runs != 0
     evidence = replace(evidence.priced_on(period.end), doubts=evidence.doubts + ledger.log.doubts_of(name))
     cells, attempts = (frame[frame["task"] == name] for frame in (ledger.cells, ledger.attempts))
     unpriced, usd = int(cells["unpriced"].sum()), math.fsum(cells["usd"])
-    spent = None if unpriced and not usd else usd
+    spent = None if missing or (unpriced and not usd) else usd
     planned = optional(sheet.billing.on("expected") * share)
     causes = None
     if planned is not None and spent is not None:
@@ -148,13 +158,23 @@ def task_month(
     measured = (as_run.replace(monthly_volume=round(runs / share)), evidence.with_runs(now)) if now and runs else None
     correct = optional(Loop.of(as_run, replace(evidence, logged=now)).outcome.correct_rate) if runs else None
     exits, drifts = _exits(now), drift(before, now, tasks) if before and now else ()
-    budget, whole = task.monthly_budget_usd, None if unpriced else spent
+    whole, seen = None if unpriced else spent, np.flatnonzero(ledger.seen[ledger.month])
+    # What the missing days inside the month may have cost.
+    with_gaps = usd * len(range(seen[0], seen[-1] + 1)) / len(seen)
+    unsure = whole is None or round(with_gaps, 9) > (budget or 0)
+    if in_log and name is not None:
+        ahead = outlook(task.task, [name], ledger, budget, task.hand_over_at_budget)
+    else:
+        guess = forecast(Loop.of(sheet.task, evidence))
+        ahead = Outlook(task.task, budget, guess.monthly_cost_usd, None, None, guess.bill_draws)
+    judged = _as_run(Loop.of(*measured), ratio(spent, share), not unpriced) if measured else None
     return TaskMonth(
         planned_cost_usd=planned,
         actual_cost_usd=spent,
+        in_log=in_log,
         variance_usd=causes,
         projected_cost_usd=ratio(spent, share),
-        over_budget=None if budget is None or (unpriced and usd <= budget) else round(usd, 9) > budget,
+        over_budget=None if budget is None else round(usd, 9) > budget or (None if unsure else False),
         unpriced_calls=unpriced,
         planned_runs=sheet.billing.runs * share,
         runs=runs,
@@ -166,10 +186,11 @@ def task_month(
         last_month_exits=_exits(before),
         drift=drifts,
         last_forecast=Held.of(last, ratio(whole, share)),
-        in_cents=causes and variance.summing_to(causes, round(usd, 2) - round(planned or 0, 2), 2),
+        as_planned=_as_planned(sheet),
+        history=logged and period.runs(logged, len(ledger.months)),
         compared=bool(runs and before and before.runs),
-        on_sheet=verdict(sheet),
-        as_run=verdict(Loop.of(*measured)) if measured else None,
+        on_sheet=on_sheet,
+        as_run=judged,
         measured=measured,
-        outlook=_outlook(as_run, evidence, logged, ledger, runs / share, bool(drifts)),
+        outlook=replace(ahead, max_monthly_cost_usd=judged.max_monthly_cost_usd if judged else None),
     )

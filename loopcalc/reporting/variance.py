@@ -141,11 +141,7 @@ def shapley(plan: Makeup, outcome: Makeup) -> dict[str, float]:
     }
 
 
-def summing_to(parts: dict[str, float], difference: float, places: int = 9) -> dict[str, float]:
-    """The parts, rounded, with whatever they leave of the difference as ``unexplained``."""
-    rounded = {cause: round(usd, places) + 0.0 for cause, usd in parts.items()}
-    rest = round(difference - math.fsum(rounded.values()), places)
-    # What rounding alone leaves over goes to the largest part, so that no cause appears from nothing.
-    only_rounding = abs(rest) <= len(parts) * 10.0**-places
-    into = max(parts, key=lambda cause: abs(parts[cause])) if only_rounding else "unexplained"
-    return rounded | {into: round(rounded[into] + rest, places)}
+def summing_to(parts: dict[str, float], difference: float) -> dict[str, float]:
+    """The parts, with whatever they leave of the difference as ``unexplained``."""
+    rest = {"unexplained": parts["unexplained"] + difference - math.fsum(parts.values())}
+    return {cause: round(usd, 10) + 0.0 for cause, usd in (parts | rest).items()}

@@ -166,7 +166,7 @@ def plan(found: Plan) -> list[Block]:
     return [
         Text(_total(found), "lead"),
         *(budget(found.portfolio) if found.portfolio else ()),
-        *(block for each in found for block in _entry(each, frontier(each)[:1] if pictured else [])),
+        *(block for each in found for block in entry(each, frontier(each)[:1] if pictured else [])),
         _warnings(found),
         Detail("All tasks in one table", [grid(found, PLANS)]),
     ]
@@ -181,7 +181,7 @@ def _way_out(each: Rescue) -> str:
     return f"{each.rescue.capitalize()}: {effect} and loses {loss}. {_how(each)}"
 
 
-def _entry(each: TaskPlan, figures: list[Block]) -> list[Block]:
+def entry(each: TaskPlan, figures: list[Block]) -> list[Block]:
     best = [_way_out(way) for name in each.best_rescues for way in each.rescues if way.rescue == name]
     harmless = " without more wrong answers" * any(way.passes for way in each.rescues)
     ways_out = "These ways out pass, each alone:" if best else f"No single way out passes{harmless}."
@@ -202,7 +202,7 @@ def _entry(each: TaskPlan, figures: list[Block]) -> list[Block]:
 
 
 def task_plan(each: TaskPlan) -> list[Block]:
-    return [*_entry(each, [grid([each], PLANS), *frontier(each)]), _warnings([each])]
+    return [*entry(each, [grid([each], PLANS), *frontier(each)]), _warnings([each])]
 
 
 def designs(found: Sequence[Design]) -> list[Block]:

@@ -1,10 +1,26 @@
 """The rest of the month's report: the gates again, exits and drift, the outlook, and what was left out."""
 
+from dataclasses import replace
+from itertools import zip_longest
+
 from loopcalc.display import plots
-from loopcalc.display.blocks import Bar, Block, Bullets, Cell, Columns, Grid, Heading, Mark, Picture, Text, grid, notes
+from loopcalc.display.blocks import Bar, Block, Bullets, Cell, Columns, Grid, Heading, Mark, Picture, Text, grid
 from loopcalc.display.pages.outlook import chance, span
 from loopcalc.display.pages.verdicts import gate_cell, outcome
-from loopcalc.formatting import UNKNOWN, cents, count, listed, ms, number, percent, percents, signed, some, usd
+from loopcalc.formatting import (
+    UNKNOWN,
+    cents,
+    count,
+    in_cents,
+    listed,
+    ms,
+    number,
+    percent,
+    percents,
+    signed,
+    some,
+    usd,
+)
 from loopcalc.reporting.drift import Drift
 from loopcalc.reporting.month import Month
 from loopcalc.reporting.task_month import Held, TaskMonth
@@ -53,24 +69,25 @@ EXITS: Columns[TaskMonth] = {
     ">out of time": lambda each: _share(each, "time_budget"),
     "meaning": lambda each: each.exits_meaning or "the log has no verdicts",
 }
-OUTLOOK: Columns[TaskMonth] = {
-    "task": lambda each: each.task,
-    ">next month": lambda each: cents(each.next_month_cost_usd.expected),
-    ">90% range": lambda each: span(each.next_month_cost_usd, cents),
-    ">chance over budget": lambda each: chance(each.next_month_chance_over_budget),
-}
 
 
 def gates(found: Month) -> list[Block]:
-    changed = sum(each.verdict_changed for each in found)
+    changed, lines = sum(each.verdict_changed for each in found), {each.task: each for each in found.lines}
+
+    def bill(each: TaskMonth) -> Cell:
+        """With the cent that the other tables give it."""
+        if each.as_run and each.as_run.gates.cost.value == each.actual_cost_usd:
+            return gate_cell(replace(each.as_run.gates.cost, value=lines[each.task].actual_cost_usd))
+        return GATES["bill / budget"](each)
+
     return [
         Heading("The gates, on measured values", 2),
         Text(
             f"{some(changed, 'verdict') if changed else 'No verdict'} changed from the sheet's. The gates test "
-            "another month like this one, under the sheet's exits. Unless another basis was set, they take the wait "
-            "that 19 in 20 runs stay within, and the top of the bill's 90% range."
+            "this month's runs. Unless another basis was set, they take the wait that 19 in 20 runs stay within "
+            "under the sheet's exits, and a whole month of the spend."
         ),
-        grid(found, GATES),
+        grid(found, {**GATES, "bill / budget": bill}),
     ]
 
 
@@ -94,41 +111,53 @@ def _trend(found: Month) -> list[Block]:
     total, budget = found.total, f"the budget of {cents(found.total.monthly_budget_usd)}"
     if total.actual_cost_usd is None:
         return []
-    if total.monthly_budget_usd is None or (found.trust.unpriced_calls and not found.over_budget_day):
-        takeaway = f"Priced spend reached {cents(total.actual_cost_usd)} by day {found.last_day}"
-    elif found.over_budget_day:
+    if found.over_budget_day:
         takeaway = f"Spend passed {budget} on day {found.over_budget_day}"
     else:
-        takeaway = f"Spend stayed within {budget} up to day {found.last_day}"
-    dearest = max(range(found.days), key=lambda day: found.daily_usd[day] or 0)
+        takeaway = f"The log's priced calls came to {cents(total.actual_cost_usd)} by day {found.last_day}"
+    daily = in_cents(found.daily_usd, total.actual_cost_usd)
+    dearest = max(range(found.days), key=lambda day: daily[day] or 0)
     months = found.earlier_months_usd | {found.month: total.actual_cost_usd}
     rows: list[list[Cell]] = [[name, Bar(cents(spent), spent, max(months.values()))] for name, spent in months.items()]
     return [
         Picture(takeaway, plots.running, found),
-        Picture(f"The dearest day was day {dearest + 1}, at {cents(found.daily_usd[dearest])}", plots.daily, found),
+        Picture(
+            f"The dearest day was day {dearest + 1}, at {cents(daily[dearest])}",
+            plots.daily,
+            found,
+        ),
         Grid(["month", "spend in the log"], rows if len(rows) > 1 else []),
     ]
 
 
 def outlook(found: Month) -> list[Block]:
-    ahead, columns = found.total.next_month, OUTLOOK
-    bill = ahead.monthly_cost_usd
-    sums: list[Cell] = ["total", cents(bill.expected), span(bill, cents), chance(ahead.chance_over_budget)]
+    ahead, outlooks = found.total.next_month, [*(each.outlook for each in found), *filter(None, [found.outside])]
+    columns = ["task", ">next month", ">90% range", ">chance over budget", "at its rate since"]
+    rows: list[list[Cell]] = [
+        [
+            line.task,
+            cents(line.next_month_usd),
+            span(each.monthly_cost_usd, cents),
+            "" if each.monthly_budget_usd is None else chance(each.chance_over_budget),
+            str(each.since or ""),
+        ]
+        for line, each in zip(found.lines, outlooks, strict=True)
+    ]
+    bill, name = ahead.known_cost_usd, "known tasks" if ahead.unknown_tasks else "total"
+    sums: list[Cell] = [name, cents(bill.expected), span(bill, cents), chance(ahead.chance_over_budget), ""]
     if found.total.last_forecast or any(each.last_forecast for each in found):
-        columns = {**OUTLOOK, "last report's range for this month": lambda each: _held(each.last_forecast)}
+        columns.append("last report's range for this month")
+        rows = [[*row, _held(each.last_forecast if each else None)] for row, each in zip_longest(rows, found)]
         sums.append(_held(found.total.last_forecast))
-    idle = ["No runs this month, so none are expected next month."]
     return [
         Heading("Trend and outlook", 2),
         *_trend(found),
-        grid(found, columns, sums),
+        Grid(columns, rows, sums),
         Text(
-            "Next month is forecast at this month's daily volume, from up to three months of runs under the sheet's "
-            "exits. Its range covers sampling, luck and the drift seen between months. Spend outside the sheet's "
-            "tasks is left out.",
+            "Next month continues each row's daily spend since it last changed, at next month's prices. Its range "
+            "covers luck and the drift seen between months. Ranges do not add up.",
             "note",
         ),
-        notes((each.task, each.outlook.notes if each.runs else idle) for each in found),
     ]
 
 

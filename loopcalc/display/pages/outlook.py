@@ -43,20 +43,20 @@ def _standing(each: Forecast) -> str:
     return f"{source}, extrapolated" if each.extrapolated else source
 
 
-def _remarks(each: Forecast) -> list[str]:
-    remarks = []
+def remarks(each: Forecast) -> list[str]:
+    found = []
     if each.hand_over_day:
-        remarks.append(f"The budget runs out on day {each.hand_over_day}, and people take over.")
+        found.append(f"The budget runs out on day {each.hand_over_day}, and people take over.")
     if each.to_people_per_month:
-        remarks.append(f"People handle {count(each.to_people_per_month)} items a month, outside this bill.")
+        found.append(f"People handle {count(each.to_people_per_month)} items a month, outside this bill.")
     if (burst := each.burst) and burst.items:
         needs = f"{count(burst.tokens_per_minute)} tokens and {count(burst.requests_per_minute)} requests a minute"
         held = f", held back by {burst.limited_by}" if burst.limited_by else ""
-        remarks.append(
+        found.append(
             f"The last of a burst of {some(burst.items, 'item')} is done after {ms(burst.finish_ms)}{held}. "
             f"To finish within the tolerated wait it needs {needs}, and {count(burst.concurrency)} workers."
         )
-    return [*remarks, *each.notes]
+    return [*found, *each.notes]
 
 
 BILL: Columns[Forecast] = {
@@ -136,8 +136,12 @@ def forecasts(found: Forecasts) -> list[Block]:
         Heading("Which exit fires"),
         grid(found, EXITS),
         Bullets([f"{each.task}: {each.advice}" for each in found if each.advice]),
-        notes((each.task, _remarks(each)) for each in found),
+        notes((each.task, remarks(each)) for each in found),
     ]
+
+
+def attempts(each: Forecast) -> Grid:
+    return grid(each.attempts, ATTEMPTS)
 
 
 def one_forecast(each: Forecast) -> list[Block]:
@@ -158,8 +162,8 @@ def one_forecast(each: Forecast) -> list[Block]:
         Tiles(tiles),
         *picture,
         Text(each.advice or ""),
-        grid(each.attempts, ATTEMPTS),
-        Bullets(_remarks(each), "note"),
+        attempts(each),
+        Bullets(remarks(each), "note"),
     ]
 
 
@@ -176,7 +180,7 @@ def exits(each: Forecast) -> list[Block]:
             f"The bill is {usd(each.monthly_cost_usd.expected)} a month and the p95 wait "
             f"{ms(each.latency_ms.p95)}, from {_standing(each)}. {each.advice or ''}"
         ),
-        Bullets(_remarks(each), "note"),
+        Bullets(remarks(each), "note"),
     ]
 
 

@@ -1,6 +1,7 @@
 """Which gate does each task fail?"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from loopcalc import formatting
 from loopcalc.display import plots
@@ -9,7 +10,11 @@ from loopcalc.planning.gates import Gate
 from loopcalc.planning.verdict import Region, Verdict
 
 STATUS = {"candidate": "pass", "rejected": "fail", "incomplete": "unknown"}
-WRITE = {"evaluability": formatting.percent, "latency": formatting.ms, "cost": formatting.usd}
+WRITE: dict[str, Callable[[float], str]] = {
+    "evaluability": formatting.percent,
+    "latency": formatting.ms,
+    "cost": formatting.usd,
+}
 KEY = Text("Each gate shows its value / its limit. The limit of evaluability is a minimum.", "note")
 
 
@@ -26,7 +31,8 @@ def gate_cell(gate: Gate) -> Cell:
         )
     if gate.value is None or gate.limit is None:
         return Mark(gate.status, word)
-    write = WRITE[gate.gate]
+    both = (gate.value, gate.limit)
+    write = partial(formatting.ms, beside=min(both)) if gate.gate == "latency" else WRITE[gate.gate]
     most = 1 if gate.gate == "evaluability" else max(gate.value, gate.limit) * 1.05
     return Bar(f"{word}{write(gate.value)} / {write(gate.limit)}", gate.value, most, gate.limit, gate.status)
 
@@ -49,7 +55,7 @@ def _headroom(gate: Gate) -> str:
     return f"; {size} {'to spare' if gate.headroom >= 0 else 'short' if gate.gate == 'evaluability' else 'over'}"
 
 
-def explanation(verdict: Verdict) -> list[Block]:
+def reasons(verdict: Verdict) -> list[str]:
     lines = []
     for gate in verdict.gates:
         if gate.status != "pass" or gate.undecided or (verdict.verdict == "candidate" and gate.headroom is not None):
@@ -68,24 +74,18 @@ def explanation(verdict: Verdict) -> list[Block]:
             f"If each of {formatting.count(reset['runs'])} fresh runs reset the allowance, the ceilings would be "
             f"{formatting.usd(reset['max_monthly_cost_usd'])} a month and {formatting.ms(reset['max_latency_ms'])}."
         )
-    return [Heading(f"{verdict.task}: {outcome(verdict.verdict, verdict.failed_gates).text}"), Bullets(lines)]
+    return lines
 
 
-def overview(found: Sequence[Verdict]) -> list[Block]:
+def verdicts(found: Sequence[Verdict]) -> list[Block]:
     passed = sum(each.verdict == "candidate" for each in found)
     unknown = sum(each.verdict == "incomplete" for each in found)
     lacking = f" {unknown} cannot be decided yet." if unknown else ""
     tally = f"{passed} of {formatting.some(len(found), 'task')} can go on to a pilot.{lacking}"
-    return [Text(tally, "lead"), matrix(found), KEY]
-
-
-def details(found: Sequence[Verdict]) -> list[Block]:
-    explained = [block for verdict in found for block in explanation(verdict)]
-    return [*explained, notes((each.task, each.notes) for each in found)]
-
-
-def verdicts(found: Sequence[Verdict]) -> list[Block]:
-    return [*overview(found), *details(found)]
+    blocks: list[Block] = [Text(tally, "lead"), matrix(found), KEY]
+    for each in found:
+        blocks += [Heading(f"{each.task}: {outcome(each.verdict, each.failed_gates).text}"), Bullets(reasons(each))]
+    return [*blocks, notes((each.task, each.notes) for each in found)]
 
 
 def region(found: Region | None) -> Block:

@@ -1,0 +1,75 @@
+"""Next month's bill for some of the spend: its latest steady daily rate, at next month's prices."""
+
+import math
+from collections.abc import Collection
+from datetime import date
+
+import numpy as np
+
+from loopcalc.logs.ledger import Days, Ledger
+from loopcalc.model.runs import Floats
+from loopcalc.planning.forecast import Bill, chance_over
+from loopcalc.planning.sampling import scores
+from loopcalc.reporting.steady import steady_from
+from loopcalc.results import Result, unlisted, via
+
+LONGEST = 35
+"""Days of a stretch that count, so that slow growth is not averaged away."""
+USUAL_DRIFT, WIDEST = 0.15, 1.2
+"""As standard deviations of a logarithm. The first counts as one more month's change."""
+MIN_RUNS, MIN_ACTIVE = 20, 1 / 3
+"""An earlier month with fewer runs, or with runs on under this share of as many days as this one, was a trial."""
+BURST_DAYS = 7
+"""Daily spend that varies more than a count of runs would is taken to come in bursts this long."""
+MAX_UNPRICED = 0.05
+"""Up to this share of the calls may lack a price, and is taken at the others' mean."""
+
+
+class Outlook(Result):
+    task: str
+    monthly_budget_usd: float | None
+    monthly_cost_usd: Bill
+    chance_over_budget: float | None = via(lambda self: chance_over(self.bill_draws, self.monthly_budget_usd))
+    max_monthly_cost_usd: float | None
+    since: date | None = unlisted()
+    """The day on which its daily spend last changed."""
+    bill_draws: Floats | None = unlisted()
+
+
+def _drift(days: Days, ledger: Ledger) -> float:
+    """The variance of the logarithm of a month's daily spend, from that of the month before."""
+    rates, usual = [], None
+    for month in reversed(ledger.months.values()):
+        seen, active = ledger.seen[month].sum(), (days.runs[month] > 0).sum()
+        usual = usual or active / max(seen, 1)
+        if days.runs[month].sum() < MIN_RUNS or active < MIN_ACTIVE * usual * seen or not days.usd[month].any():
+            break
+        rates.append(days.usd[month].sum() / seen)
+    return float(np.mean([USUAL_DRIFT**2, *np.diff(np.log(rates)) ** 2]))
+
+
+def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | None, capped: bool = False) -> Outlook:
+    """For the calls of these tasks. A ``capped`` one stops at its budget, so its silence after that is no stop."""
+    days, seen, ahead = ledger.next_prices.days(logged), ledger.seen.copy(), ledger.period.shifted(1).days
+    limit = budget if capped and budget is not None else math.inf
+    if 0 < 0.98 * limit <= (spent := ledger.days(logged).usd[ledger.month].sum()):
+        seen[np.flatnonzero(days.calls)[-1] + 1 :] = 0
+        limit = limit if spent <= 1.02 * limit else math.inf
+    daily = np.divide(days.usd, seen, out=np.zeros(len(seen)), where=seen > 0)
+    # Roots, because busy days vary more than quiet ones.
+    start = steady_from(np.sqrt(daily), seen)
+    stretch = np.flatnonzero(seen * (np.arange(len(seen)) >= (start or 0)))[-LONGEST:]
+    since, unpriced = start and ledger.day(start), days.unpriced[stretch].sum() / max(days.calls[stretch].sum(), 1)
+    if unpriced > MAX_UNPRICED:
+        return Outlook(name, budget, Bill(), None, since or None, None)
+    rate = float(np.average(daily[stretch], weights=seen[stretch]))
+    usual = np.full(7, rate)
+    if np.bincount(stretch % 7, minlength=7).min() >= 2:
+        usual = np.bincount(stretch % 7, days.usd[stretch]) / np.bincount(stretch % 7, seen[stretch])
+    expected = float(usual[(len(seen) + np.arange(ahead)) % 7].sum()) / (1 - unpriced)
+    scatter = np.mean((daily[stretch] - usual[stretch % 7]) ** 2) / rate**2 if rate else 0.0
+    counted = len(stretch) / max(days.runs[stretch].sum(), 1)
+    luck = (counted + BURST_DAYS * max(scatter - counted, 0)) * (1 / seen[stretch].sum() + 1 / ahead)
+    sigma = min(math.sqrt(math.log1p(luck) + _drift(days, ledger)), WIDEST)
+    draws = np.minimum(expected * np.exp(sigma * scores(5) - sigma**2 / 2), limit)
+    return Outlook(name, budget, Bill.of(min(expected, limit), draws), None, since or None, draws)
