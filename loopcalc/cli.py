@@ -3,6 +3,7 @@
 import json
 import sys
 import warnings
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +18,6 @@ from loopcalc.model.task import Basis
 from loopcalc.sheets.tasks import write_tasks
 
 app = typer.Typer(
-    help="Plan the cost and latency of LLM generate-evaluate-retry loops.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -47,6 +47,17 @@ def _answer(result: Any, as_json: bool, detail: bool = False) -> None:
 
 def _log(paths: list[str] | None, mapping: str | None, prices: Path | None) -> Any:
     return api.read_log(paths, mapping=mapping, prices=prices) if paths else None
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"loopcalc {version('loopcalc')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(_: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False) -> None:
+    """Plan the cost and latency of LLM generate-evaluate-retry loops."""
 
 
 @app.command()

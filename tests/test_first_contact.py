@@ -162,5 +162,5 @@ def test_a_months_report_from_an_export_alone(tmp_path):
     (task,) = found["tasks"]
     assert (found["total"]["actual_cost_usd"], task["mean_attempts"]) == pytest.approx((0.13064, 1.34))
     assert found["total"]["next_month"]["monthly_cost_usd"]["expected"] > 0
-    assert task["advice"]
-    assert "What to change" in (tmp_path / "reports/2027-01/report.html").read_text()
+    assert "cap 3" in task["advice"]
+    assert "Cap 3 " in (tmp_path / "reports/2027-01/report.html").read_text()

@@ -158,11 +158,13 @@ def variance(found: Month) -> list[Block]:
 def actions(found: Month) -> list[Block]:
     rows = [[each.task, each.action, cents(each.usd), cents(each.saves_usd)] for each in found.actions]
     note = "One task's savings overlap, so they do not add up. Changes that give up quality come last."
-    unchanged = [each.task for each in found if each.runs and each.task not in {one.task for one in found.actions}]
+    acted_on = {each.task for each in found.actions}
+    unchanged = [f"{each.task}: {each.best.reason}" for each in found if each.best and each.task not in acted_on]
     return [
         Heading("What to change", 2),
         Grid(["task", "action", ">at stake", ">saves next month"], rows),
         Text(_with_actions(found) * any(each.saves_usd for each in found.actions)),
-        Text(f"Nothing calls for a change to {listed(unchanged, 10)}." if unchanged else ""),
+        Text("No saving was found for these tasks:" * bool(unchanged)),
+        Bullets(unchanged),
         Text(note if rows else "" if unchanged else "Nothing in the log calls for a change.", "note"),
     ]
