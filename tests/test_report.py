@@ -57,6 +57,13 @@ def test_next_month_takes_the_latest_steady_rate(logs, expected):
     assert bill.p95 <= 1.5 * expected
 
 
+@pytest.mark.parametrize("days", [(1, 2, 3), (14, 15), (28, 29, 30)])
+def test_a_job_that_runs_once_a_month_is_no_launch_and_no_stop(days):
+    log = hourly("2026-09-01")
+    found = report(log[log["started_at"].dt.day.isin(days)], log.assign(task="stray")).body[0]
+    assert found.next_month_cost_usd.expected == pytest.approx(0.24 * len(days), rel=0.2)
+
+
 def test_next_month_has_its_own_prices_and_weekdays(tmp_path):
     (tmp_path / "prices.csv").write_text("model,input_mtok,output_mtok,from_date\nours,10,0,\nours,30,0,2026-12-01")
     log = hourly(cost_usd=None, model="ours", input_tokens=1000, output_tokens=0)

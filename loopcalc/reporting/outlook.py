@@ -13,8 +13,6 @@ from loopcalc.planning.sampling import scores
 from loopcalc.reporting.steady import steady_from
 from loopcalc.results import Result, unlisted, via
 
-LONGEST = 35
-"""Days of a stretch that count, so that slow growth is not averaged away."""
 USUAL_DRIFT, WIDEST = 0.15, 1.2
 """As standard deviations of a logarithm. The first counts as one more month's change."""
 MIN_RUNS, MIN_ACTIVE = 20, 1 / 3
@@ -48,6 +46,16 @@ def _drift(days: Days, ledger: Ledger) -> float:
     return float(np.mean([USUAL_DRIFT**2, *np.diff(np.log(rates)) ** 2]))
 
 
+def _recurs(daily: Floats, start: int, ledger: Ledger) -> bool:
+    """Whether the month before took the same step from the same level, as a job that runs once a month does."""
+    *_, last, this = ledger.months.values()
+    days = this.stop - start
+    if days >= min(len(daily[last]), len(daily[this])) or ledger.seen[last].mean() < 0.9:
+        return False
+    then, now = (np.array([daily[month][:-days].mean(), daily[month][-days:].mean()]) for month in (last, this))
+    return bool(abs(then - now).max() < abs(now[1] - now[0]) / 2)
+
+
 def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | None, capped: bool = False) -> Outlook:
     """For the calls of these tasks. A ``capped`` one stops at its budget, so its silence after that is no stop."""
     days, seen, ahead = ledger.next_prices.days(logged), ledger.seen.copy(), ledger.period.shifted(1).days
@@ -58,13 +66,16 @@ def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | 
     daily = np.divide(days.usd, seen, out=np.zeros(len(seen)), where=seen > 0)
     # Roots, because busy days vary more than quiet ones.
     start = steady_from(np.sqrt(daily), seen)
-    stretch = np.flatnonzero(seen * (np.arange(len(seen)) >= (start or 0)))[-LONGEST:]
+    monthly = start is not None and _recurs(daily, start, ledger)
+    start = None if monthly else start
+    # At most a month of it, so that slow growth is not averaged away.
+    stretch = np.flatnonzero(seen * (np.arange(len(seen)) >= (start or 0)))[-ledger.period.days :]
     since, unpriced = start and ledger.day(start), days.unpriced[stretch].sum() / max(days.calls[stretch].sum(), 1)
     if unpriced > MAX_UNPRICED:
         return Outlook(name, budget, Bill(), None, since or None, None)
     rate = float(np.average(daily[stretch], weights=seen[stretch]))
     usual = np.full(7, rate)
-    if np.bincount(stretch % 7, minlength=7).min() >= 2:
+    if not monthly and np.bincount(stretch % 7, minlength=7).min() >= 2:
         usual = np.bincount(stretch % 7, days.usd[stretch]) / np.bincount(stretch % 7, seen[stretch])
     expected = float(usual[(len(seen) + np.arange(ahead)) % 7].sum()) / (1 - unpriced)
     scatter = np.mean((daily[stretch] - usual[stretch % 7]) ** 2) / rate**2 if rate else 0.0
