@@ -11,6 +11,7 @@ from loopcalc.logs.database import Database, literal, literals
 from loopcalc.logs.fields import TOKENS
 from loopcalc.model.prices import DAY_S, Prices, Rate, Tariff, charge
 
+COST = "try_cast(usd AS DECIMAL(18, 12)) AS cost_usd, usd ISNULL OR usd >= 1e6 AS unpriced"
 SELF_HOSTED = re.compile(r"ollama|vllm|llama[._]?cpp|lm_?studio|local|sglang", re.IGNORECASE)
 
 
@@ -115,7 +116,7 @@ def _as_spent(db: Database, calls: str, prices: Prices, view: str) -> list[Looku
             CASE WHEN NOT is_call THEN 0 WHEN logged_usd NOTNULL AND NOT completed THEN logged_usd
                 WHEN failed AND coalesce(input_tokens, 0) + coalesce(output_tokens, 0) = 0 THEN 0
                 ELSE listed_usd END AS usd,
-            try_cast(usd AS DECIMAL(18, 12)) AS cost_usd, usd ISNULL OR usd >= 1e6 AS unpriced
+            {COST}
         FROM listed""")
     return lookups
 
@@ -129,7 +130,7 @@ def as_spent(db: Database, prices: Prices) -> list[Lookup]:
 
 def _for_users(db: Database) -> None:
     db.run(f"""CREATE TEMP VIEW calls AS SELECT * REPLACE (stage::VARCHAR AS stage) FROM (
-        SELECT {", ".join(PUBLIC)}, try_cast(usd AS DECIMAL(18, 12)) AS cost_usd, usd ISNULL OR usd >= 1e6 AS unpriced
+        SELECT {", ".join(PUBLIC)}, {COST}
         FROM priced)""")
 
 

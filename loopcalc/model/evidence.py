@@ -17,7 +17,7 @@ from loopcalc.model.logged import logged_table
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.prices import DAY_S
 from loopcalc.model.runs import Attempt, RunTable, mean
-from loopcalc.model.samples import side_by_side
+from loopcalc.model.samples import holds_samples, side_by_side
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 from loopcalc.notes import Doubt, Kind, Note
 
@@ -114,8 +114,7 @@ class Evidence:
             note = Note(Kind.REPLAYED, models=[self.paired.models[each] for each in ladder], runs=runs.runs)
             table = replace(table, notes=(note, *table.notes))
         else:
-            # A log whose attempts have several generation calls already has its samples.
-            drawn = task.samples_per_attempt > 1 and mean(self.logged.turns) > 0.75 * task.samples_per_attempt
+            drawn = task.samples_per_attempt > 1 and holds_samples(mean(self.logged.turns), task.samples_per_attempt)
             task = task.what_if(samples_per_attempt=1) if drawn else task
             table = logged_table(task, self.logged, judge, self.pricing, rows)
             table = replace(table, notes=(*self._of_models(), *table.notes))

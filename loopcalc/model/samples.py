@@ -13,6 +13,11 @@ import numpy as np
 from loopcalc.model.runs import Attempt, Cells, Runs, RunTable, Stage, Stages, spread
 
 
+def holds_samples(calls: float, samples: int) -> bool:
+    """Whether logged attempts with this mean number of generation calls have that many candidates already."""
+    return calls > 0.75 * samples
+
+
 def _slowest(candidates: Sequence[Attempt]) -> Stages[Cells]:
     """Each stage ends when the last candidate is through it."""
     stages: Stages[Cells] = Stages()

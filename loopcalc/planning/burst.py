@@ -12,6 +12,7 @@ from loopcalc.model import agent, costs
 from loopcalc.model.evidence import DAYS_IN_MONTH
 from loopcalc.model.latency import Z95
 from loopcalc.model.runs import mean, or_nan
+from loopcalc.model.samples import holds_samples
 from loopcalc.model.task import Basis, Task
 from loopcalc.results import Result
 
@@ -50,7 +51,7 @@ def _attempt(loop: Loop, k: int, most: bool) -> tuple[float, float]:
         like = (logged.attempt == min(k + 1, logged.attempt.max())) & np.isfinite(logged.input_tokens)
         like = like if like.any() else np.isfinite(logged.input_tokens)
         tokens, calls = mean((logged.input_tokens + logged.output_tokens)[like]), mean(logged.turns[like])
-        samples = 1 if calls > 0.75 * task.samples_per_attempt else task.samples_per_attempt
+        samples = 1 if holds_samples(calls, task.samples_per_attempt) else task.samples_per_attempt
         return samples * (tokens + logged.evaluation_load[0]), samples * (calls + logged.evaluation_load[1])
     turns = costs.turn_weights(task) if agent.is_agent(task) else np.ones(1)
     turns = np.ones(len(turns)) if most else turns

@@ -17,6 +17,7 @@ from loopcalc.model.costs import evaluation_calls, generation_calls
 from loopcalc.model.evidence import Evidence
 from loopcalc.model.latency import MIXED, lognormal, mixed_normals, uniforms
 from loopcalc.model.runs import SMALL_ROWS, STAGES, Attempt, Cells, Runs, RunTable, Stage, Stages, mean
+from loopcalc.model.samples import holds_samples
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 from loopcalc.notes import Kind, Note
 from loopcalc.planning import gates
@@ -100,8 +101,7 @@ def _clock(loop: Loop) -> Proposal:
 def _at_once(loop: Loop) -> Proposal:
     samples, logged = loop.task.cap * loop.task.samples_per_attempt, loop.evidence.logged
     known = loop.outcome.judged and loop.table.sources.times != "unknown" and not loop.evidence.paired
-    # Logged attempts with several calls would be taken for candidates already.
-    plain = logged is None or mean(logged.turns) <= 0.75 * samples
+    plain = logged is None or not holds_samples(mean(logged.turns), samples)
     able = known and plain and loop.task.cap > 1 and samples <= MAX_ATTEMPTS
     return ({"samples_per_attempt": samples, "max_attempts": 1}, Note(Kind.NO_FEEDBACK)) if able else None
 

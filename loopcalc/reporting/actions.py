@@ -110,7 +110,7 @@ def _moves(months: Sequence[TaskMonth], others_usd: float) -> Iterator[Action]:
 
 
 def _planned(month: TaskMonth) -> Iterator[Action]:
-    if (best := month.best) is None:
+    if (best := month.best) is None or month.measured is None:
         return
     today, after, ahead = (
         best.today_monthly_cost_usd,
@@ -120,7 +120,7 @@ def _planned(month: TaskMonth) -> Iterator[Action]:
     if best.admit_share == 0:
         yield Action(month.task, "plan", None, None, best.reason, True)
     elif best.chosen and best.today and today and ahead and after is not None and after < (1 - SMALLEST_SHARE) * today:
-        old, share = month.measured[0] if month.measured else best.planned, best.admit_share or 0
+        old, share = month.measured[0], best.admit_share or 0
         new = best.chosen.settings | {"admit_share": share}
         was = {name: best.today.settings.get(name, getattr(old, name)) for name in new}
         quality, saves = best.chosen.quality * share, ahead * (1 - after / today)

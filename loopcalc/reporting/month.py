@@ -174,7 +174,8 @@ def month_of(inputs: Inputs, ledger: Ledger, previous: Previous | None, invoice:
     ]
     to_do = actions(months, ledger, (outside and outside.monthly_cost_usd.expected) or 0, fixes)
     ran, expected = {one.kind for _, one in findings if one.count is not None}, next_month.known_cost_usd.expected
-    daily, (first, *_), last = ledger.days(ledger.tasks), np.flatnonzero(seen).tolist(), int(np.flatnonzero(seen)[-1])
+    daily = ledger.days(ledger.tasks)
+    first, last = np.flatnonzero(seen)[[0, -1]].tolist()
     earlier = {name: days for name, days in ledger.months.items() if name != period.name and daily.calls[days].any()}
     _, _, undated, undated_usd = ledger.span
     foreseen = usd if previous and previous.all_spend else usd - outside_usd

@@ -15,7 +15,7 @@ from loopcalc.model.replay import Replay
 from loopcalc.model.runs import optional
 from loopcalc.model.task import Task
 from loopcalc.notes import Kind, Note
-from loopcalc.planning.forecast import Bill, forecast
+from loopcalc.planning.forecast import Bill, attempts_of, forecast
 from loopcalc.planning.gates import Gate, Status
 from loopcalc.planning.loop import Loop
 from loopcalc.planning.plan import TaskPlan, plan
@@ -108,12 +108,12 @@ def _exits(logged: LoggedRuns | None) -> dict[str, float] | None:
 
 
 def _as_planned(sheet: Loop) -> dict[str, Any]:
-    calls, ahead = costs.generation_calls(sheet.task, 0), forecast(sheet)
+    calls, attempts = costs.generation_calls(sheet.task, 0), attempts_of(sheet)
     return {
-        "attempts": ahead.mean_attempts,
-        "passed": ahead.pass_rate,
+        "attempts": sum(each.reached for each in attempts) if attempts else None,
+        "passed": optional(sheet.outcome.pass_rate),
         "tokens": calls and costs.turn_weights(sheet.task) @ (calls.input_tokens + calls.output_tokens),
-        "usd": next((ratio(each.monthly_cost_usd, ahead.runs_per_month) for each in ahead.attempts), None),
+        "usd": ratio(attempts[0].monthly_cost_usd, optional(sheet.billing.runs)) if attempts else None,
         "model": calls and calls.model,
     }
 
