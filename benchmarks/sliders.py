@@ -23,7 +23,7 @@ SLIDERS = {
     "Budget": ("budget", "budget"),
     "Designs": ("pass_rates", "max_attempts"),
 }
-MOVES = 10
+KEYS = {"max_attempts": ("ArrowRight", "ArrowLeft"), "stall_rate": ("PageUp", "PageDown")}
 MOVE = """async ([output, handle, key]) => {
     const source = () => output.querySelector('img')?.src ?? output.querySelector('table')?.textContent;
     const before = source(), start = performance.now();
@@ -53,15 +53,20 @@ def doing_nothing():
     return ipywidgets.VBox([slider, image])
 
 
-def _seconds(tab, cell, column, keys=("PageDown", "PageUp")):
+def _seconds(tab, cell, column):
+    """Twice through five positions, which is more than any cache of the engine holds."""
     output = tab.locator(".jp-CodeCell").nth(cell).locator(".jp-Cell-outputArea")
     output.scroll_into_view_if_needed()
-    handles = [output.element_handle(), output.locator(f".lc-{column} .noUi-handle").element_handle()]
-    # Steps are large enough to move a pixel. Every move works its figures out afresh.
-    keys = {"max_attempts": ("ArrowLeft", "ArrowRight"), "stall_rate": ("PageUp", "PageDown")}.get(column, keys)
+    handle = output.locator(f".lc-{column} .noUi-handle")
+    # Steps are large enough to move a pixel.
+    forth, back = KEYS.get(column, ("PageDown", "PageUp"))
     seconds = []
-    for move in range(MOVES):
-        seconds.append(tab.evaluate(MOVE, [*handles, keys[move % 2]]))
+    for _ in range(2):
+        for _ in range(5):
+            seconds.append(tab.evaluate(MOVE, [output.element_handle(), handle.element_handle(), forth]))
+            _settle(tab)
+        for _ in range(5):
+            handle.press(back)
         _settle(tab)
     return statistics.median(seconds)
 

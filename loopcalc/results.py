@@ -4,7 +4,6 @@ import math
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from functools import reduce
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar, dataclass_transform
 
 import numpy as np
@@ -30,10 +29,12 @@ def unlisted() -> Any:
 def via(source: str | Callable[[Any], Any], *, init: Literal[False] = False) -> Any:
     """A field that is not stored, but read from the others by a dotted path or a function. A path stops at None."""
 
-    def along_the_path(result: object) -> Any:
-        return reduce(
-            lambda value, name: None if value is None else getattr(value, name), str(source).split("."), result
-        )
+    names = source.split(".") if isinstance(source, str) else []
+
+    def along_the_path(value: Any) -> Any:
+        for name in names:
+            value = None if value is None else getattr(value, name)
+        return value
 
     return field(init=init, default=property(source if callable(source) else along_the_path))
 

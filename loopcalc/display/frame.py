@@ -3,12 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from typing import Any
 
 WIDTH_PX, HEIGHT_PX, PHONE_PX = 580, 280, 400
+STEPS = (1, 2, 2.5, 5, 10)
 INK, GREY = "#1c2430", "#7b8696"
 BLUE, ORANGE, PURPLE, YELLOW = "#2f6fb0", "#d9702f", "#8a63b0", "#d6ab2a"
 
@@ -62,6 +60,18 @@ class Axis:
     log: bool = False
     whole: bool = False
 
+    def marks(self, most: int) -> list[tuple[float, str]]:
+        """Where each tick is, and what it says."""
+        from matplotlib.ticker import MaxNLocator
+
+        if isinstance(self.ticks, tuple):
+            return list(enumerate(self.ticks))
+        locator = MaxNLocator(most * (1 + self.whole), integer=self.whole or self.log, min_n_ticks=1, steps=STEPS)
+        low, high = (math.log10(end) if self.log else end for end in (self.low, self.high))
+        slack = (high - low) * 1e-9
+        inside = (float(at) + 0.0 for at in locator.tick_values(low, high) if low - slack <= at <= high + slack)
+        return [(at, self.ticks(at)) for at in (10**at if self.log else at for at in inside)]
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -70,57 +80,6 @@ class Frame:
     legend: tuple[tuple[str, str], ...] = ()
     """Each entry's label, and its name in ``FILLS`` or ``LINES``."""
     left: float = 0.135
-
-    def apply(self, axes: "Axes") -> None:
-        from matplotlib import ticker
-        from matplotlib.lines import Line2D
-        from matplotlib.patches import Patch
-
-        narrower = WIDTH_PX / (axes.figure.bbox.width * 100 / axes.figure.dpi)
-        left, wrapped = self.left * narrower, narrower > 1 and len(self.legend) > 2
-        axes.set_position((left, 0.18, 0.935 - left, 0.63 if wrapped else 0.7 if self.legend else 0.76))
-        axes.set(xscale="log" if self.x.log else "linear", yscale="log" if self.y.log else "linear")
-        axes.set(
-            xlim=(self.x.low, self.x.high),
-            ylim=(self.y.low, self.y.high),
-            xlabel=self.x.label,
-            ylabel=self.y.label,
-        )
-        for drawn, axis in ((axes.xaxis, self.x), (axes.yaxis, self.y)):
-            drawn.set_minor_locator(ticker.NullLocator())
-            if isinstance(axis.ticks, tuple):
-                drawn.set_ticks(range(len(axis.ticks)), axis.ticks, parse_math=False)
-                continue
-            drawn.set_major_formatter(
-                ticker.FuncFormatter(lambda value, _, write=axis.ticks: write(float(value) + 0.0))
-            )
-            if not axis.log:
-                drawn.set_major_locator(
-                    ticker.MaxNLocator(
-                        round((10 if axis.whole else 5) / narrower),
-                        integer=axis.whole,
-                        min_n_ticks=1,
-                        steps=[1, 2, 2.5, 5, 10],
-                    )
-                )
-        handles = [
-            Patch(label=label, **FILLS[name]) if name in FILLS else Line2D([], [], label=label, **LINES[name])
-            for label, name in self.legend
-        ]
-        place: dict[str, Any] = {
-            "loc": "upper center",
-            "bbox_to_anchor": (0.52, 1.02),
-            "bbox_transform": axes.figure.transFigure,
-        }
-        axes.legend(
-            handles=handles,
-            ncols=2 if wrapped else 5,
-            frameon=False,
-            handlelength=1.4,
-            handletextpad=0.4,
-            columnspacing=1,
-            **place,
-        )
 
 
 def roomy(value: float) -> float:

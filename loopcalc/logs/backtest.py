@@ -102,7 +102,7 @@ def _split(task: Task, pricing: Pricing, logged: LoggedRuns, seed: int) -> dict[
 def backtest(log: Log) -> Backtest:
     loops = {}
     for name in log.tasks:
-        replay = Replay.of(log.attempts(name), Task(task=name))
+        replay = Replay.of(log.attempts(name))
         if replay.judged and len(replay.pools) > 1:
             loops[name] = replay.measured_rates()[0][:MAX_ATTEMPTS]
     if not loops:

@@ -32,7 +32,7 @@ def draft(log: Log) -> list[Task]:
 
 def _task(log: Log, name: str, calls: list[dict[str, Any]]) -> Task:
     evidence = Evidence(Pricing(log.prices)).with_runs(log.attempts(name)).with_volume(log.attempts(name), log.end_s)
-    replay = Replay.of((evidence.logged or log.attempts(name)).priced_on(evidence.pricing.day), Task(task=name))
+    replay = Replay.of((evidence.logged or log.attempts(name)).priced_on(evidence.pricing.day))
     logged = replay.logged
     columns: dict[str, Any] = {
         "monthly_volume": evidence.volume and evidence.volume[0],

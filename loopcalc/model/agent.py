@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 
@@ -42,10 +43,10 @@ def longest_ms(task: Task) -> float:
 @lru_cache(maxsize=8)
 def _durations(turn: Pair, tool: Pair, most: int) -> Floats:
     """Row n - 1 holds the quantiles of the time that n turns take, each with its tool call."""
-    rng = np.random.default_rng(0)
-    scores = np.broadcast_to(normals(LEVELS, 0), (most, LEVELS))
-    each = sum(lognormal(*pair, rng.permuted(scores, axis=1)) for pair in (turn, tool))
-    return np.sort(np.broadcast_to(each, scores.shape).cumsum(axis=0), axis=1)
+    each = (
+        lognormal(*turn, normals(LEVELS, 2 * n)) + lognormal(*tool, normals(LEVELS, 2 * n + 1)) for n in range(most)
+    )
+    return np.sort([spread(ms, LEVELS) for ms in accumulate(each)], axis=1)
 
 
 def duration_ms(task: Task, used: Ints | None, z: Floats) -> Cells:

@@ -12,11 +12,10 @@ from loopcalc.model.costs import Pricing
 from loopcalc.model.exits import with_profile
 from loopcalc.model.judge import JudgeError, Labels
 from loopcalc.model.ladders import Paired
-from loopcalc.model.latency import QUICK_ROWS
 from loopcalc.model.logged import logged_table
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.prices import DAY_S
-from loopcalc.model.runs import Attempt, RunTable, mean
+from loopcalc.model.runs import QUICK_ROWS, Attempt, RunTable, mean
 from loopcalc.model.samples import holds_samples, side_by_side
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 from loopcalc.notes import Doubt, Kind, Note

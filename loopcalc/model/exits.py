@@ -117,7 +117,8 @@ class AttemptOutcome:
     def mean(self, chance: Cells, value: Cells) -> float:
         """The value's share of the mean over all runs. An unknown that no run reaches is no matter."""
         if isinstance(value, np.ndarray):
-            return self.share(np.where(chance > 0, chance * value, 0))
+            found = self.share(chance * value)
+            return self.share(np.where(chance > 0, chance * value, 0)) if math.isnan(found) else found
         weight = self.share(chance)
         return float(weight * value) if weight else 0.0
 
@@ -146,7 +147,8 @@ def apply_exits(runs: Runs, clock: Clock | None) -> Iterator[AttemptOutcome]:
     for attempt in runs.attempts:
         started, elapsed, spent = (first(cells, attempt.rows) for cells in (started, elapsed, spent))
         (opening, *later), began = attempt.stages.values(), elapsed
-        begins = list(accumulate((stage.ms for stage in later), initial=elapsed + opening.ms))
+        generated = opening.ms if attempt is runs.attempts[0] else elapsed + opening.ms
+        begins = list(accumulate((stage.ms for stage in later), initial=generated))
         elapsed, cost = begins.pop(), opening.usd
         interrupted: Cells = 0.0
         if clock and clock.interrupts:
@@ -170,7 +172,7 @@ def apply_exits(runs: Runs, clock: Clock | None) -> Iterator[AttemptOutcome]:
         spent = spent + cost
         failed = finished - passed
         stalled: Cells = 0.0
-        if np.any(attempt.stalls):
+        if total(attempt.stalls, 1):
             stalled = failed * attempt.stalls
             failed = failed - stalled
         continued = failed * (elapsed < clock.ms) if clock else failed

@@ -1,5 +1,6 @@
 """The table of runs, filled from the sheet's guesses."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterator
@@ -39,8 +40,8 @@ def widest(task: Task) -> float:
 
 
 def rows_for(task: Task) -> int:
-    """Enough rows to hold p95 within 0.5%: a wide lognormal needs more than a narrow one."""
-    rows: int = 2 ** (15 + int(np.searchsorted([0.7, 1.05, 1.4], widest(task))))
+    """Enough to hold p95 within 0.5%. A wide lognormal needs more than a narrow one, and a sum of many fewer."""
+    rows: int = 2 ** ((13 if task.cap > 20 else 14) + bisect.bisect_left((0.7, 1.05, 1.4), widest(task)))
     while rows * task.cap * task.samples_per_attempt > MAX_CELLS:
         rows //= 2
     return rows

@@ -1,30 +1,21 @@
-"""Durations: lognormals through p50 and p95 at fixed Sobol points, and quantiles of weighted runs."""
+"""Durations: lognormals through p50 and p95 at the points of a fixed lattice, and quantiles of weighted runs."""
 
 import math
 from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
-from loopcalc.model.runs import Floats, Ints
+from loopcalc.model.runs import Floats, Ints, spread
 
 Z95 = 1.6448536269514722
-QUICK_ROWS = 2**10
-"""A table this small is filled without SciPy, which is slow to import."""
-MIXED = 1100
-"""Past any dimension that a table of runs uses itself."""
-BLOCK = 24
-"""Sobol dimensions drawn together. Further blocks are shuffled, so that blocks are independent."""
-
-
-@lru_cache(maxsize=4)
-def _block(rows: int, block: int) -> Floats:
-    from scipy.stats import qmc
-
-    rng = np.random.default_rng(block)
-    points = qmc.Sobol(BLOCK, rng=rng).random(rows) + 2.0**-31
-    return rng.permutation(points) if block else points
+SHORTEST_MS = np.float64(2**-10)
+KOROBOV = 17797
+"""The multiplier of a Korobov lattice. ``benchmarks.accuracy`` measures how well it does."""
+BLOCK = 32
+"""The lattice's dimensions. Further blocks of them are shuffled, so that blocks are independent."""
 
 
 @cache
@@ -45,20 +36,21 @@ def uniforms(rows: int, dimension: int) -> Floats:
     return values
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=16)
 def even_scores(count: int) -> Floats:
     """Normal scores at evenly spaced levels, in rising order."""
-    return np.array([NormalDist().inv_cdf((at + 0.5) / count) for at in range(count)])
+    return np.fromiter(map(NormalDist().inv_cdf, ((np.arange(count) + 0.5) / count).tolist()), float)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def normals(rows: int, dimension: int) -> Floats:
     """Standard normal values, the same on every call. ``rows`` is a power of two."""
-    if rows <= QUICK_ROWS:
-        return even_scores(rows)[(uniforms(rows, dimension) * rows).astype(np.int64)]
-    from scipy.special import ndtri
-
-    values: Floats = ndtri(_block(rows, dimension // BLOCK)[:, dimension % BLOCK])
+    block, power = divmod(dimension, BLOCK)
+    # With its bits reversed, any first part of the rows is spread evenly too.
+    points = np.arange(rows).reshape([2] * int(math.log2(rows))).T.ravel()
+    points = np.random.default_rng(block).permutation(points) if block else points
+    shift = np.random.default_rng(dimension).integers(rows)
+    values = even_scores(rows)[(points * pow(KOROBOV, power, rows) + shift) % rows].astype(np.float32)
     values.flags.writeable = False
     return values
 
@@ -66,12 +58,7 @@ def normals(rows: int, dimension: int) -> Floats:
 @lru_cache(maxsize=64)
 def mixed_normals(rows: int, dimension: int) -> Floats:
     """For any number of rows, and independent of ``normals``: for what is added to a table once it is filled."""
-    levels = uniforms(rows, dimension + MIXED)
-    if rows <= QUICK_ROWS:
-        return even_scores(rows)[(levels * rows).astype(np.int64)]
-    from scipy.special import ndtri
-
-    return np.asarray(ndtri(levels))
+    return even_scores(rows)[(uniforms(rows, dimension) * rows).astype(np.int64)]
 
 
 def sigma(p50: float | None, p95: float | None) -> float:
@@ -83,12 +70,28 @@ def lognormal(p50: float | None, p95: float | None, z: Floats) -> Floats | float
     """The values at the normal scores ``z``; NaN unless both quantiles are known, or p95 is 0."""
     if p95 is None or (p50 is None and p95 > 0):
         return math.nan
-    spread = sigma(p50, p95)
-    if not spread:
+    width = sigma(p50, p95)
+    if not width:
         return p95
-    values = z * spread
-    values += math.log(p95) - Z95 * spread
-    return np.asarray(np.exp(values, out=values))
+    # Seven digits are plenty, and in single precision the exponential is five times as quick.
+    values = np.multiply(z, width, dtype=np.float32)
+    values -= Z95 * width
+    return np.asarray(np.multiply(np.exp(values, out=values), p95, dtype=np.float64))
+
+
+def quantile(values: Floats, level: float) -> float:
+    """As ``np.quantile``, at a tenth of its fixed cost."""
+    below, part = divmod(level * (len(values) - 1), 1)
+    low, *above = np.sort(values)[int(below) : int(below) + 2].tolist()
+    return float(low + part * (above[0] - low) if above else low)
+
+
+def _bin_of(values: Floats) -> Ints:
+    """A positive float's leading bits rise with it, so they put values in order without a sort."""
+    bins = np.maximum(values, SHORTEST_MS).view(np.int64)
+    bins -= SHORTEST_MS.view(np.int64)
+    bins >>= 44
+    return bins
 
 
 class Distribution:
@@ -96,7 +99,7 @@ class Distribution:
 
     def __init__(self, parts: Sequence[tuple[Floats, Floats | float]]) -> None:
         self.values = np.concatenate([values for values, _ in parts])
-        self.weights = np.concatenate([np.broadcast_to(weight, len(values)) for values, weight in parts])
+        self.weights = np.concatenate([spread(weight, len(values)) for values, weight in parts])
 
     @cached_property
     def mean(self) -> float:
@@ -104,28 +107,29 @@ class Distribution:
 
     @cached_property
     def _sample(self) -> Floats | None:
+        if self.weights[0] % 1:
+            return None
         kept = self.weights == 1
-        return self.values[kept] if (kept | (self.weights == 0)).all() else None
+        return np.sort(self.values[kept]) if (kept | (self.weights == 0)).all() else None
 
     @cached_property
-    def _bins(self) -> tuple[Ints, Floats]:
-        # A positive float's leading bits rise with it, so they bin the values without a sort.
-        bins = np.maximum(self.values, 1e-3).view(np.int64) >> 44
-        bins -= bins.min()
-        return bins, np.bincount(bins, self.weights).cumsum()
+    def _bins(self) -> tuple[Any, Floats]:
+        """Each value's bin, and the weight up to the end of each bin."""
+        bins = _bin_of(self.values)
+        return bins.astype(np.uint16), np.bincount(bins, self.weights).cumsum()
 
     def quantile(self, level: float) -> float:
         if self._sample is not None:
-            return float(np.quantile(self._sample, level))
+            return quantile(self._sample, level)
         bins, below = self._bins
         target = below[-1] * min(max(level, 1e-9), 1 - 1e-9)
-        found = int(np.searchsorted(below, target))
-        inside = np.flatnonzero(bins == found)
-        inside = inside[np.argsort(self.values[inside])]
+        found = int(below.searchsorted(target))
+        (inside,) = (bins == found).nonzero()
+        inside = inside[self.values[inside].argsort()]
         reached = self.weights[inside].cumsum() + (below[found - 1] if found else 0)
-        return float(self.values[inside[min(int(np.searchsorted(reached, target)), len(inside) - 1)]])
+        return float(self.values[inside[min(int(reached.searchsorted(target)), len(inside) - 1)]])
 
     def share_within(self, limits: Floats) -> Floats:
-        """The share of the weight at or below each of the rising limits."""
-        weights = np.bincount(np.searchsorted(limits, self.values), self.weights, len(limits) + 1)
-        return np.asarray(weights.cumsum()[:-1] / weights.sum())
+        """The share of the weight at or below each limit, which is taken up to 0.4% higher."""
+        below = self._bins[1]
+        return np.asarray(below.take(_bin_of(limits), mode="clip") / below[-1])

@@ -29,6 +29,7 @@ from loopcalc.model.runs import (
     Stage,
     Stages,
     known,
+    mean,
 )
 from loopcalc.model.task import Task
 from loopcalc.notes import Kind, Note
@@ -60,7 +61,8 @@ class _Filler:
         measure = self.measures[figure]
         last = min(k, len(measure.replay.pools) - 1)
         growth = _figure(self.guess.bounds[k], figure) - _figure(self.guess.bounds[last], figure)
-        return float(np.nanmax([measure.like(k).mean(), measure.like(last).mean() + growth, *measure.means[k : k + 1]]))
+        grown = mean(measure.like(last)) + growth if growth > 0 else 0.0
+        return float(max(mean(measure.like(k)), grown, *measure.means[k : k + 1]))
 
     def borrowed(self, figure: Figure, k: int, rows: int) -> Cells:
         if figure not in self.measures:
@@ -70,14 +72,14 @@ class _Filler:
         if figure[1] == "ms":
             return values
         # The mean is exact, however few rows borrow.
-        return values * (self._mean_cost(figure, k) / values.mean()) if values.any() else self._mean_cost(figure, k)
+        return values * (self._mean_cost(figure, k) / own) if (own := mean(values)) else self._mean_cost(figure, k)
 
     def like_the_log(self, k: int, rows: int, candidate: int = 0) -> Attempt:
         """Each further candidate has the same values in other rows."""
 
         def cells(figure: Figure) -> Cells:
             own = self.borrowed(figure, k, rows)
-            return np.roll(own, candidate) if isinstance(own, np.ndarray) else own
+            return np.roll(own, candidate) if candidate and isinstance(own, np.ndarray) else own
 
         return Attempt(rows, _stages(cells))
 
@@ -231,7 +233,7 @@ def _at_mean_rates(
 
 def logged_table(task: Task, logged: LoggedRuns, judge: JudgeError, pricing: Pricing, rows: int) -> RunTable:
     logged, price_notes = _repriced(logged, task, pricing)
-    replay, rates = Replay.of(logged, task), guessed.sheet_rates(task)
+    replay, rates = Replay.of(logged, task.min_score, task.min_gain), guessed.sheet_rates(task)
     # A log without verdicts lends its times and costs to the sheet's pass rates, unless it is the whole story.
     whole_story = task.max_attempts == 1 or logged.has_truth or rates is None
     samples = task.samples_per_attempt

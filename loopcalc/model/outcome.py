@@ -10,7 +10,7 @@ import numpy as np
 
 from loopcalc.model.exits import EXITS, AttemptOutcome, Clock, apply_exits
 from loopcalc.model.latency import Distribution
-from loopcalc.model.runs import Cells, Floats, RunTable, first, spread
+from loopcalc.model.runs import Cells, Floats, RunTable, first, known, spread
 from loopcalc.notes import Note
 
 
@@ -34,7 +34,10 @@ class Outcome:
         return cls(table, max_attempts, clock, delivers_last, tuple(map(tuple, parts)))
 
     def capped(self, cap: int) -> "Outcome":
-        return replace(self, max_attempts=cap, parts=tuple(steps[:cap] for steps in self.parts))
+        return Outcome(self.table, cap, self.clock, self.delivers_last, tuple(steps[:cap] for steps in self.parts))
+
+    def clocked(self, clock: Clock | None) -> "Outcome":
+        return self if clock == self.clock else Outcome.of(self.table, self.max_attempts, clock, self.delivers_last)
 
     def _steps(self) -> Iterator[tuple[AttemptOutcome, bool]]:
         """Every attempt of every part, and whether the cap follows it."""
@@ -55,7 +58,8 @@ class Outcome:
         steps = self.parts[0]
         rows = np.zeros(steps[0].attempt.rows)
         for step in steps:
-            rows[: step.attempt.rows] += np.nan_to_num(cells(step, step is steps[-1]))
+            own = cells(step, step is steps[-1])
+            rows[: step.attempt.rows] += own if known(own) else np.nan_to_num(own)
         return rows
 
     @cached_property

@@ -2,15 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from loopcalc.model.exits import EXITS, passes, stalls
 from loopcalc.model.judge import Labels
+from loopcalc.model.latency import quantile
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.runs import Bools, Floats, Ints, Stage, spread
-from loopcalc.model.task import Task
 
 MIN_FOR_P95 = 20
 MIN_CHECKED = 10
@@ -31,11 +31,11 @@ class Replay:
     """1 where a failure fires ``no_progress``; None if the log cannot say."""
 
     @classmethod
-    def of(cls, logged: LoggedRuns, task: Task) -> "Replay":
+    def of(cls, logged: LoggedRuns, min_score: float | None = None, min_gain: float | None = None) -> "Replay":
         # Every stop reason but the clock implies a verdict.
         implied = np.where(np.isin(logged.stop, (-1, TIME_BUDGET)), np.nan, logged.stop == QUALITY)
         verdicts = np.where(np.isnan(logged.passed), implied, logged.passed)
-        passed = spread(passes(verdicts, logged.score, task.min_score), len(logged.run))
+        passed = spread(passes(verdicts, logged.score, min_score), len(logged.run))
         if np.isfinite(passed).any():
             # An attempt that another follows has failed, whether or not the log says so.
             passed = np.where(np.isnan(passed) & np.append(logged.attempt[1:] > 1, False), 0, passed)
@@ -49,9 +49,9 @@ class Replay:
             logged = replace(logged, overhead=Stage(logged.overhead.ms + np.nan_to_num(ms), logged.overhead.usd + usd))
         logged = replace(logged, passed=passed).where(~needless)
         scored = np.isfinite(logged.score).any()
-        if scored and task.min_gain is not None:
+        if scored and min_gain is not None:
             before = np.where(logged.attempt > 1, np.roll(logged.score, 1), np.nan)
-            return cls(logged, spread(stalls(logged.score - before, task.min_gain), len(before)))
+            return cls(logged, spread(stalls(logged.score - before, min_gain), len(before)))
         stopped = logged.stop == NO_PROGRESS
         return cls(logged, stopped * 1.0 if stopped.any() and not scored else None)
 
@@ -101,15 +101,23 @@ class Replay:
     def right_share(self, k: int, verdict: float, otherwise: float) -> float:
         """Of the checked answers with this verdict, the share that is right: at this attempt, if there are enough."""
         pool, everywhere = self.pool(k), self._checked[verdict]
+        if not len(everywhere):
+            return otherwise
         for answers in (self.logged.correct[pool][self.logged.passed[pool] == verdict], everywhere):
             if np.isfinite(answers).sum() >= MIN_CHECKED:
                 return float(np.nanmean(answers))
-        return float(everywhere.mean()) if math.isnan(otherwise) and len(everywhere) else otherwise
+        return float(everywhere.mean()) if math.isnan(otherwise) else otherwise
 
     @cached_property
     def _checked(self) -> dict[float, Floats]:
         checked, verdicts = np.isfinite(self.logged.correct), np.nan_to_num(self.logged.passed)
         return {verdict: self.logged.correct[checked & (verdicts == verdict)] for verdict in (0.0, 1.0)}
+
+
+@lru_cache(maxsize=256)
+def _shuffled(seed: int, rows: int, among: int) -> Ints:
+    """For each row one of so many places, which are used equally often."""
+    return np.random.default_rng(seed).permutation(((np.arange(rows) + 0.5) * among / max(rows, 1)).astype(np.int64))
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,14 +145,15 @@ class Measure:
         beyond_noise = len(steps) > 1 and steps.mean() > 2 * steps.std(ddof=1) / math.sqrt(len(steps))
         return float(steps.mean()) if beyond_noise else 0.0
 
+    @cached_property
+    def _pools(self) -> list[Floats]:
+        own = (values[np.isfinite(values)] for values in map(self.values.take, self.replay.pools))
+        return [each if len(each) else self.values[np.isfinite(self.values) & self.replay.finished] for each in own]
+
     def like(self, k: int) -> Floats:
         """The finished values of attempt k; past the log's last attempt, that one's, grown by the trend."""
-        values = self.values[self.replay.pool(k)]
-        values = values[np.isfinite(values)]
-        if not len(values):
-            values = self.values[np.isfinite(self.values) & self.replay.finished]
-        beyond = k + 1 - len(self.replay.pools)
-        return values + self._growth * beyond if beyond > 0 else values
+        beyond = k + 1 - len(self._pools)
+        return self._pools[-1] + self._growth * beyond if beyond > 0 else self._pools[k]
 
     @cached_property
     def means(self) -> Floats:
@@ -155,12 +164,12 @@ class Measure:
 
     def borrowed(self, k: int, rows: int) -> Floats:
         """Values like attempt k's, each used equally often. Both stages borrow from the same attempts."""
-        rng, like = np.random.default_rng(k), self.like(k)
-        return np.asarray(like[rng.permutation(((np.arange(rows) + 0.5) * len(like) / max(rows, 1)).astype(int))])
+        like = self.like(k)
+        return like.take(_shuffled(k, rows, len(like)))
 
     def p95(self, k: int) -> float:
         like = self.like(k)
-        own = float(np.quantile(like, 0.95))
+        own = quantile(like, 0.95)
         return own if len(like) >= MIN_FOR_P95 else max(own, self._pooled_p95)
 
     @cached_property

@@ -25,6 +25,8 @@ Source = Literal["assumed", "measured", "unknown"]
 STAGES = ("generation", "evaluation")
 SMALL_ROWS = 2**12
 """A table that is enough for a picture, or to screen policies: its p95 is within about 1%."""
+QUICK_ROWS = 2**10
+"""A table for figures that do not depend on its times."""
 
 
 class Stage(NamedTuple, Generic[Value]):
@@ -127,6 +129,9 @@ class Sample:
         inputs, numbers = np.unique(self.inputs, return_inverse=True)
         return numbers if len(inputs) > 1 else np.arange(len(numbers))
 
+    def by_run(self, rows: Floats) -> Floats:
+        return rows if len(rows) == len(self.inputs) else rows.reshape(len(self.inputs), -1).mean(axis=1)
+
 
 class Sources(NamedTuple):
     pass_rates: Source
@@ -187,8 +192,11 @@ class RunTable:
     def p95_of_longest_ms(self, cap: int) -> float:
         if cap not in self.longest_p95_ms:
             rows = self.longest.attempts[0].rows
-            waits, rank = sum(each.stages.ms for each in self.longest.attempts[:cap]), int(0.95 * rows)
-            self.longest_p95_ms[cap] = float(np.partition(spread(waits, rows), rank)[rank]) + self.overhead.ms
+            waits, rank = np.zeros(rows), int(0.95 * rows)
+            for stage in (stage for each in self.longest.attempts[:cap] for stage in each.stages.values()):
+                waits += stage.ms
+            waits.partition(rank)
+            self.longest_p95_ms[cap] = float(waits[rank]) + self.overhead.ms
         return self.longest_p95_ms[cap]
 
 
@@ -201,7 +209,7 @@ def total(cells: Cells, rows: int) -> float:
 
 
 def mean(cells: Cells) -> float:
-    return float(cells.mean() if isinstance(cells, np.ndarray) else cells)
+    return float(cells.sum() / cells.size if isinstance(cells, np.ndarray) else cells)
 
 
 def spread(cells: Cells, rows: int) -> Floats:

@@ -23,8 +23,8 @@ SHARED = {"budget": "monthly_budget_usd", "shared_basis": "basis"}
 
 
 class Form:
-    def __init__(self, state: State, redraw: Callable[[], bool]) -> None:
-        """``redraw`` says whether the answer changed."""
+    def __init__(self, state: State, redraw: Callable[[bool], bool]) -> None:
+        """``redraw`` is told whether a slider was dragged, and says whether the answer changed."""
         self.state, self._redraw, self.widget = state, redraw, ipw.VBox().add_class("lc-form")
         self.controls: dict[str, Control] = {}
         self.columns: Sequence[str] = ()
@@ -99,7 +99,7 @@ class Form:
             control.error = "" if dragged else why
             self.show({name: why})
             return
-        control.error, self._idle = "", None if self._redraw() else name
+        control.error, self._idle = "", None if self._redraw(dragged) else name
         if not dragged or name == "never_passed":
             self._measure()
         self.show()

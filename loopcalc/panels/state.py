@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 from loopcalc import api
 from loopcalc.errors import InputError
 from loopcalc.logs.log import Log
-from loopcalc.model.evidence import Evidence
+from loopcalc.model.evidence import Evidence, Inputs
 from loopcalc.model.judge import Labels
 from loopcalc.model.prices import Prices
 from loopcalc.model.task import Basis, Task, check_names, name_key
+from loopcalc.planning.plan import shared_budget
+from loopcalc.planning.shared_budget import SharedBudget
 from loopcalc.planning.verdict import Verdict, screen
 from loopcalc.sheets.tasks import write_tasks
 
@@ -43,6 +45,7 @@ class State:
         self.basis: Basis | None = None
         self._read_for: object = None
         self._screened: dict[int, tuple[Task, Verdict]] = {}
+        self._shared: tuple[object, Inputs, SharedBudget] | None = None
         self._written: dict[Path, bytes] = {}
         self.open(tasks, files)
         self.choose(next((at for at, task in enumerate(tasks) if task.task == start), 0))
@@ -73,6 +76,13 @@ class State:
         known = self._screened
         self._screened = {id(task): known.get(id(task)) or (task, screen(task, own)) for task, own in self.inputs}
         return [verdict for _, verdict in self._screened.values()]
+
+    def shared_budget(self) -> tuple[Inputs, SharedBudget]:
+        """The tasks under the shared budget's basis, and their policies, which hold for every budget."""
+        if self._shared is None or self._shared[0] != (self.tasks, self.files, self.basis):
+            inputs = [(task.what_if(basis=self.basis) if self.basis else task, own) for task, own in self.inputs]
+            self._shared = (self.tasks, self.files, self.basis), inputs, shared_budget(inputs)
+        return self._shared[1:]
 
     def _take(self, sheet: Sheet, files: Files) -> None:
         """Nothing changes unless the tasks and the files fit together."""

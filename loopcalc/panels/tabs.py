@@ -10,11 +10,10 @@ from loopcalc.display.html import SIGNS
 from loopcalc.display.pages import choices, evidence, outlook, verdicts
 from loopcalc.formatting import listed, usd
 from loopcalc.logs.log import Log
-from loopcalc.model.evidence import Evidence, Inputs
-from loopcalc.model.runs import SMALL_ROWS
+from loopcalc.model.evidence import Evidence
 from loopcalc.model.task import Task
 from loopcalc.panels.state import State
-from loopcalc.panels.widgets import Action
+from loopcalc.panels.widgets import LATER, Action, Part
 from loopcalc.planning import plan, ways_out
 from loopcalc.planning.compare import Design, design
 from loopcalc.planning.forecast import Forecast, forecast
@@ -25,12 +24,12 @@ from loopcalc.planning.verdict import region
 
 MAX_ROWS, MAX_DESIGNS = 200, 30
 USUAL_BUDGET = 100.0
-Answer = Iterator[Block | Action]
+Answer = Iterator[Part]
 
 
 class Tab(NamedTuple):
     title: str
-    answer: Callable[[State], Iterable[Block | Action]]
+    answer: Callable[[State], Iterable[Part]]
     columns: tuple[str, ...] = ()
 
 
@@ -41,11 +40,6 @@ def _page(state: State, size: int) -> tuple[slice, Text]:
         f"Tasks {start + 1:,} to {min(start + size, count):,} of {count:,}. Choose another task to see those near it."
     )
     return slice(start, start + size), Text(which if count > size else "", "note")
-
-
-def _loop(task: Task, evidence: Evidence) -> Loop:
-    """Past a cap of 10 the full table is too slow for a slider."""
-    return Loop.of(task, evidence, SMALL_ROWS if task.cap > 10 else None)
 
 
 def _tasks(state: State) -> Answer:
@@ -64,18 +58,18 @@ def _gates(state: State) -> Answer:
 
 
 def _of_forecast(page: Callable[[Forecast], list[Block]]) -> Callable[[State], list[Block]]:
-    return lambda state: page(forecast(_loop(*state.chosen)))
+    return lambda state: page(forecast(Loop.of(*state.chosen)))
 
 
 def _judge(state: State) -> Answer:
-    yield from outlook.correctness(forecast(_loop(*state.chosen)))
+    yield from outlook.correctness(forecast(Loop.of(*state.chosen)))
     if labels := state.chosen[1].labels:
         yield from evidence.judgements([judge(labels)])
 
 
 def _what_matters(state: State) -> Answer:
-    """The pictures come first, since the flips take longer."""
     yield from outlook.tornadoes(sensitivity(*state.chosen, quick=True))
+    yield LATER
     found = sensitivity(*state.chosen)
     yield from (Text(found.answer), Bullets(found.undecided), *outlook.swings(found))
 
@@ -91,7 +85,8 @@ def _advice(state: State) -> Answer:
 def _ways_out(state: State) -> Answer:
     yield _map(state)
     yield Bullets(verdicts.reasons(state.verdicts[state.sheet.at]))
-    ways = ways_out.rescues(_loop(*state.chosen))
+    yield LATER
+    ways = ways_out.rescues(Loop.of(*state.chosen))
     yield grid(ways, choices.RESCUES) if ways else Text("Ways out are for a task that is too slow or too dear.", "note")
     for way in ways:
         label = (
@@ -106,16 +101,11 @@ def shared_usd(state: State) -> float:
     return own or USUAL_BUDGET if state.budget is None else state.budget
 
 
-_shared_budget = lru_cache(maxsize=2)(plan.shared_budget)
-
-
 def _budget(state: State) -> Answer:
-    inputs: Inputs = tuple(
-        (task.what_if(basis=state.basis) if state.basis else task, own) for task, own in state.inputs
-    )
-    budget = shared_usd(state)
-    shared = _shared_budget(inputs).share(budget)
-    yield from choices.budget(shared)
+    (inputs, policies), budget = state.shared_budget(), shared_usd(state)
+    yield from (choices.curve(policies.share(budget, quick=True)), LATER)
+    shared = policies.share(budget)
+    yield from choices.budget(shared)[1:]
     funded = {each.task for each in shared.funded}
     left_out = listed((task.task for task in state.tasks if task.task not in funded), 10)
     yield Text(f"No money goes to {left_out}. The Advice tab says why, or a larger budget helps." * bool(left_out))
@@ -126,7 +116,7 @@ def _budget(state: State) -> Answer:
 
 @lru_cache(maxsize=4 * MAX_DESIGNS)
 def _design(task: Task, evidence: Evidence) -> Design:
-    return design(_loop(task, evidence))
+    return design(Loop.of(task, evidence))
 
 
 def _designs(state: State) -> Answer:

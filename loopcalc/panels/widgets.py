@@ -99,6 +99,11 @@ class Action(NamedTuple):
         return not set(self.tasks()) <= set(tasks)
 
 
+Part = Block | Action
+LATER = Text("Working out the rest\u2026", "note")
+"""Marks where the slow part of an answer begins. While a slider is on the move, that part waits."""
+
+
 class Screen:
     """Shows blocks in widgets that are kept, so that a change sends only what differs."""
 
@@ -117,19 +122,21 @@ class Screen:
     def _clicked(self, at: int) -> None:
         self._act(self.actions[at])
 
-    def _kept(self, answer: Iterable[Block | Action]) -> Iterator[Block]:
+    def _kept(self, answer: Iterable[Part], hurried: bool) -> Iterator[Block]:
         self.blocks, self.actions = [], []
         for each in answer:
             if isinstance(each, Action):
                 self.actions.append(each)
-            else:
+            elif each is not LATER or hurried:
                 self.blocks.append(each)
                 yield each
+                if each is LATER:
+                    return
 
-    def show(self, answer: Iterable[Block | Action]) -> None:
+    def show(self, answer: Iterable[Part], hurried: bool = False) -> None:
         """Each picture is sent as soon as it is drawn, before the blocks after it are worked out."""
         shown: list[Any] = []
-        for at, (run, picture) in enumerate(stretches(self._kept(answer))):
+        for at, (run, picture) in enumerate(stretches(self._kept(answer, hurried))):
             if at == len(self._slots):
                 image = ipw.Image(format="png", width=WIDTH_PX, height=HEIGHT_PX).add_class("lc-picture")
                 self._slots.append((ipw.HTML(), image, Canvas()))

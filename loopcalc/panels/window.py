@@ -1,6 +1,8 @@
 """One state on screen: the tasks with their verdicts, the chosen one's inputs, and the open tab."""
 
+import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.resources import files
 from typing import Any
@@ -17,9 +19,11 @@ from loopcalc.panels.files import FileButtons
 from loopcalc.panels.form import Form
 from loopcalc.panels.state import State
 from loopcalc.panels.tabs import Tab
-from loopcalc.panels.widgets import Message, Screen, button, row
+from loopcalc.panels.widgets import LATER, Message, Screen, button, row
 
 LAYOUT = f"<style>{files(__package__).joinpath('workbook.css').read_text('utf-8')}</style>"
+REST_S = 0.3
+"""A slider has come to rest after so long."""
 NOT_RUNNING = "Run this notebook to use the sliders."
 
 
@@ -27,6 +31,7 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
     def __init__(self, state: State, tabs: Sequence[Tab], at: int = 0) -> None:
         super().__init__()
         self.state, self._tabs, self._quiet = state, tabs, False
+        self._resting: asyncio.TimerHandle | None = None
         self.message, self.status, self.form = Message(), ipw.HTML(), Form(state, self._moved)
         self.screen = Screen(
             lambda action: self.do(lambda: state.apply(action.tasks()), "Applied. Undo takes it back.")
@@ -92,18 +97,24 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
         self.form.arrange(self._tabs[self.tab.index])
         self._tell()
 
-    def _moved(self) -> bool:
+    def _moved(self, dragged: bool) -> bool:
         before = self.screen.shown
-        self._draw()
+        self._draw(dragged)
         self.message.say()
         self._tell()
         return before != self.screen.shown
 
-    def _draw(self) -> None:
+    def _draw(self, dragged: bool = False) -> None:
+        if self._resting:
+            self._resting.cancel()
+        events = None
+        with suppress(RuntimeError):
+            events = asyncio.get_running_loop() if dragged else None
         try:
-            self.screen.show(self._tabs[self.tab.index].answer(self.state))
+            self.screen.show(self._tabs[self.tab.index].answer(self.state), hurried=bool(events))
         except InputError as error:
             self.screen.show([Text(str(error), "alert")])
+        self._resting = events.call_later(REST_S, self._draw) if events and LATER in self.screen.blocks else None
 
     def _tell(self) -> None:
         """The verdicts, the files in use, and whether all is saved."""
@@ -111,7 +122,8 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
         names = tuple(f"{SIGNS[STATUS[each.verdict]]} {each.task}" for each in verdicts)
         self._quiet = True
         for each in self.lists:
-            each.options = names if each.options != names else each.options
+            if each.options != names:
+                each.options = names
             each.index = state.sheet.at
         self._quiet = False
         own, passing = verdicts[state.sheet.at], sum(each.verdict == "candidate" for each in verdicts)

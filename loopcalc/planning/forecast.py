@@ -105,7 +105,7 @@ class Forecast(Result):
 
     def wait_curve(self) -> tuple[Floats, Floats]:
         """Waits, and the share of runs that have ended by each."""
-        outcome = Loop.of(self.inputs, self.evidence, SMALL_ROWS).outcome
+        outcome = Loop.of(self.inputs, self.evidence).outcome
         waits = np.linspace(0, outcome.wait_ms(0.998) * 1.01 or 1, 160)
         return waits, outcome.wait.share_within(waits)
 

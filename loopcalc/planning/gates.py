@@ -59,6 +59,11 @@ class Gates(NamedTuple):
     def of(cls, loop: Loop) -> Gates:
         return cls(deterministic(loop.task), evaluability(loop), latency(loop), cost(loop))
 
+    @property
+    def verdict(self) -> str:
+        statuses = [gate.status for gate in self]
+        return "rejected" if "fail" in statuses else "incomplete" if "unknown" in statuses else "candidate"
+
     def named(self, status: Status) -> tuple[str, ...]:
         return tuple(gate.gate for gate in self if gate.status == status)
 
@@ -140,7 +145,7 @@ def ceiling_ms(loop: Loop) -> float:
 
 def _run_wait(loop: Loop) -> tuple[Loop, Basis, float]:
     if loop.task.time_budget_ms and not clock_counts(loop):
-        loop = loop.what_if(time_budget_ms=None)
+        loop = loop.clocked(None)
     if loop.billing.basis == "ceiling" or math.isnan(loop.outcome.wait_p95_ms):
         return loop, "ceiling", _run_ceiling_ms(loop)
     return loop, loop.billing.basis, min(tidy(loop.outcome.wait_p95_ms), _run_ceiling_ms(loop))

@@ -1,14 +1,16 @@
 """One task in play: what happens in its runs, how sure we are of that, and what is billed for them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
+from loopcalc.model.agent import is_agent
 from loopcalc.model.evidence import Evidence, Inputs
 from loopcalc.model.exits import Clock
+from loopcalc.model.guessed import widest
 from loopcalc.model.outcome import Outcome
-from loopcalc.model.runs import RunTable
+from loopcalc.model.runs import QUICK_ROWS, RunTable
 from loopcalc.model.task import Task
 from loopcalc.notes import Note
 from loopcalc.planning import burst, ways_out
@@ -20,8 +22,24 @@ VOLUMES = ("monthly_volume", "monthly_volume_p05", "monthly_volume_p95")
 OUTSIDE_THE_RUN = {*LIMITS, *VOLUMES, "bypass_cost_usd", "hand_over_at_budget", "basis", "burst_items", *burst.LIMITS}
 
 
-def _outcome(table: RunTable, task: Task) -> Outcome:
-    return Outcome.of(table, task.max_attempts, Clock.of(task), task.on_unpassed == "deliver_last")
+_BLANK = dict.fromkeys(OUTSIDE_THE_RUN)
+NARROW_SIGMA = 1.2
+"""About a p95 of seven times the p50. A sum of such lognormals has its p95 well under the sum of their p95s."""
+
+
+@lru_cache(maxsize=4)
+def _runs(task: Task, evidence: Evidence, rows: int | None) -> Uncertainty:
+    """What happens in a run, and how sure that is. A table takes megabytes, so only the last few are kept."""
+    table = ways_out.table_of(task, evidence, rows)
+    outcome = Outcome.of(table, task.max_attempts, Clock.of(task), task.on_unpassed == "deliver_last")
+    return Uncertainty(outcome, task.guess_factor, evidence.doubts)
+
+
+def _needs_no_times(task: Task, evidence: Evidence) -> bool:
+    """Whether the formulas for the ceilings decide the gates, so that any table of runs would do."""
+    measured = evidence.logged is not None or task.passed_on_attempt or task.basis not in (None, "ceiling")
+    waits = task.time_budget_ms or task.wait_rate or task.batch or task.samples_per_attempt > 1
+    return not (measured or waits or is_agent(task) or widest(task) > NARROW_SIGMA)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,42 +49,47 @@ class Loop:
     task: Task
     """With its blank exits filled in."""
     evidence: Evidence
-    outcome: Outcome
-    notes: tuple[Note, ...]
+    uncertainty: Uncertainty
+    assumed: tuple[Note, ...]
 
     @classmethod
-    def of(cls, task: Task, evidence: Evidence, rows: int | None = None) -> "Loop":
-        """``rows`` asks for a smaller table than full accuracy needs."""
+    def of(cls, task: Task, evidence: Evidence, rows: int | None = None, gates_only: bool = False) -> "Loop":
+        """``rows`` asks for a smaller table than full accuracy needs. The gates often need hardly any."""
         task, assumed = evidence.with_exits(task)
-        table = ways_out.table_of(task, evidence, rows)
-        return cls(
-            task,
-            evidence,
-            _outcome(table, task),
-            (*(each.note for each in evidence.doubts), *evidence.notes, *assumed, *table.notes),
-        )
+        rows = QUICK_ROWS if gates_only and _needs_no_times(task, evidence) else rows
+        unscreened = {} if task.admitted_pass_rates else {"admit_share": 1.0}
+        return cls(task, evidence, _runs(task.what_if(**_BLANK, **unscreened), evidence, rows), assumed)
 
-    def what_if(self, rows: int | None = None, /, **changes: Any) -> "Loop":
-        """The loop with these columns changed. Only what depends on them is worked out again."""
-        task = self.task.what_if(**changes)
-        unscreened = () if task.admitted_pass_rates else ("admit_share",)
-        if changes.keys() <= {*OUTSIDE_THE_RUN, *unscreened}:
-            return replace(self, task=task)
-        if changes.keys() == {"time_budget_ms"}:
-            return replace(self, task=task, outcome=_outcome(self.table, task))
-        return Loop.of(task, self.evidence, rows)
+    def what_if(self, rows: int | None = None, gates_only: bool = False, /, **changes: Any) -> "Loop":
+        """The loop with these columns changed."""
+        if changes.keys() <= OUTSIDE_THE_RUN:
+            return Loop(self.task.what_if(**changes), self.evidence, self.uncertainty, self.assumed)
+        return Loop.of(self.task.what_if(**changes), self.evidence, rows, gates_only)
 
     def capped(self, cap: int) -> "Loop":
         """The same runs, stopped at a lower cap."""
-        return replace(self, task=self.task.what_if(max_attempts=cap), outcome=self.outcome.capped(cap))
+        return self._with(self.outcome.capped(cap), max_attempts=cap)
+
+    def clocked(self, ms: float | None) -> "Loop":
+        """The same runs under another clock."""
+        clock = Clock(ms, self.task.time_budget_mode == "interrupt") if ms else None
+        return self._with(self.outcome.clocked(clock), time_budget_ms=ms)
+
+    def _with(self, outcome: Outcome, **changes: Any) -> "Loop":
+        uncertainty = Uncertainty(outcome, self.task.guess_factor, self.evidence.doubts)
+        return Loop(self.task.what_if(**changes), self.evidence, uncertainty, self.assumed)
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return *(each.note for each in self.evidence.doubts), *self.evidence.notes, *self.assumed, *self.table.notes
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.uncertainty.outcome
 
     @property
     def table(self) -> RunTable:
         return self.outcome.table
-
-    @cached_property
-    def uncertainty(self) -> Uncertainty:
-        return Uncertainty(self.outcome, self.task.guess_factor, self.evidence.doubts)
 
     @cached_property
     def billing(self) -> Billing:

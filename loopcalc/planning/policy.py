@@ -4,13 +4,14 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from loopcalc.model.evidence import Evidence
-from loopcalc.model.runs import SMALL_ROWS, Floats, or_nan
+from loopcalc.model.outcome import Outcome
+from loopcalc.model.runs import SMALL_ROWS, Floats, Sample, or_nan
 from loopcalc.model.task import Basis, Task
 from loopcalc.planning import gates
 from loopcalc.planning.ladders import Ladder, Ladders, Optimism, comparable
@@ -52,6 +53,8 @@ class Policy(Result):
     """How many of its settings differ from today's."""
     exact: bool = unlisted()
     """False while the figures come from the search's small table."""
+    gate_usd: float | None = unlisted()
+    """The bill that the cost gate would test, once the figures are exact."""
 
     @property
     def allowed(self) -> bool:
@@ -60,10 +63,6 @@ class Policy(Result):
     @property
     def fits(self) -> bool:
         return self.allowed and self.fits_budget
-
-
-# A table takes megabytes, so a search over many tasks keeps only the last few.
-_loop = lru_cache(maxsize=4)(Loop.of)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +91,7 @@ class Search:
 
     @property
     def today(self) -> Loop:
-        return _loop(self.task, self.evidence)
+        return Loop.of(self.task, self.evidence)
 
     @cached_property
     def counted(self) -> str:
@@ -163,7 +162,7 @@ class Search:
         return math.inf if unlimited else max(today.outcome.wrong_rate, self.task.search_wrong_rate or 0)
 
     def loop(self, settings: Settings) -> Loop:
-        return _loop(self.task.what_if(**settings), self.evidence)
+        return Loop.of(self.task.what_if(**settings), self.evidence)
 
     def share_within(self, policy: Policy, money: float) -> tuple[float, float]:
         """The largest share of the items that this money admits under the policy, and its bill."""
@@ -200,6 +199,7 @@ class Search:
             extrapolated=outcome.extrapolated,
             changes=sum(value != getattr(self.task, name) for name, value in settings.items()),
             exact=rough is None,
+            gate_usd=None if rough else loop.billing.on(),
         )
 
     def _variants(self) -> list[Settings]:
@@ -250,7 +250,7 @@ class Search:
             count = max(POLICIES // self.top_cap // len(variants), MIN_CLOCKS // min(len(variants), 2))
             margins: dict[int, float] = {}
             for clock in self._clocks(top, count):
-                clocked = top.what_if(time_budget_ms=clock)
+                clocked = top.clocked(clock)
                 for cap in range(1, top.task.cap + 1):
                     loop, bill = clocked.capped(cap), None
                     if self.basis == "p95" and (expected := loop.billing.on("expected")):
@@ -259,7 +259,7 @@ class Search:
                         bill = expected * margins[cap]
                     policy = self.policy(loop, {**variant, "max_attempts": cap, "time_budget_ms": clock}, today, bill)
                     if policy and loop.table.sample:
-                        figures = self._by_input(loop)
+                        figures = self._by_input(loop.outcome, loop.table.sample)
                         base, its_figures = plain.setdefault(cap, (policy, figures))
                         policy = policy if base is policy or not base.allowed or _gains(figures - its_figures) else None
                     yield policy
@@ -269,7 +269,7 @@ class Search:
             settings = self.exits | self.with_models(ladder)
             loop = Loop.of(task.what_if(**settings), sample, SMALL_ROWS)
             if gates.latency(loop).status == "fail" and (clock := gates.clock_that_fits(loop)):
-                settings, loop = settings | {"time_budget_ms": clock}, loop.what_if(time_budget_ms=clock)
+                settings, loop = settings | {"time_budget_ms": clock}, loop.clocked(clock)
             if gates.evaluability(loop).status in (gate, "pass"):
                 yield self.policy(loop, settings, today)
         # Dropping the evaluator delivers wrong answers, so the sheet has to accept those or put a price on them.
@@ -278,14 +278,13 @@ class Search:
             unchecked = {"max_attempts": 1, "time_budget_ms": None, "evaluate": "never"}
             yield self.policy(Loop.of(task.what_if(**unchecked), sample, SMALL_ROWS), unchecked, today)
 
-    def _by_input(self, loop: Loop) -> Floats:
+    def _by_input(self, outcome: Outcome, sample: Sample) -> Floats:
         """For each logged input: what its runs save, yield and spare in wrong answers, so that more is better."""
-        outcome, inputs = loop.outcome, loop.table.sample.inputs if loop.table.sample else np.zeros(1, np.int64)
         passed = right = outcome.per_row(lambda step, _: step.passed)
         if self.counted == "correct":
             right = outcome.per_row(lambda step, _: step.passed * step.attempt.right_if_passed)
         figures = -outcome.per_row(lambda step, _: step.started * step.cost_usd), right, (right - passed) * self.valued
-        return np.array([np.bincount(inputs, each.reshape(len(inputs), -1).mean(axis=1)) for each in figures])
+        return np.array([np.bincount(sample.clusters, sample.by_run(each)) for each in figures])
 
     @cached_property
     def policies(self) -> list[Policy]:

@@ -29,13 +29,13 @@ def scores(purpose: int) -> Floats:
 @lru_cache(maxsize=32)
 def _resamples(groups: int) -> Floats:
     picks = np.random.default_rng(groups).integers(groups, size=(DRAWS, groups)) + groups * np.arange(DRAWS)[:, None]
-    return np.bincount(picks.ravel(), minlength=DRAWS * groups).reshape(DRAWS, groups).astype(float)
+    return np.bincount(picks.ravel(), minlength=DRAWS * groups).reshape(DRAWS, groups).T.astype(float, order="C")
 
 
 def middle(draws: Floats) -> tuple[float, float]:
     """The draws' p05 and p95."""
     ordered, edge = np.sort(draws), len(draws) // 20
-    return float(ordered[edge - 1 : edge + 1].mean()), float(ordered[-edge - 1 : 1 - edge].mean())
+    return float(ordered[edge - 1] + ordered[edge]) / 2, float(ordered[-edge - 1] + ordered[-edge]) / 2
 
 
 def wilson(share: float, runs: float) -> tuple[float, float]:
@@ -59,7 +59,7 @@ class Noise:
 
     @classmethod
     def of(cls, rows: Floats, sample: Sample) -> "Noise":
-        values = rows.reshape(len(sample.inputs), -1).mean(axis=1)
+        values = sample.by_run(rows)
         mean, inputs = float(values.mean()), sample.clusters
         gaps, sizes = np.bincount(inputs, values - mean).astype(float), np.bincount(inputs).astype(float)
         variance = float((gaps**2).sum() / len(values) ** 2 * len(gaps) / max(len(gaps) - 1, 1))
@@ -93,7 +93,7 @@ class Noise:
         gaps, sizes = np.bincount(groups, self.gaps), np.bincount(groups, self.sizes)
         # einsum, because a threaded BLAS is many times slower on so small a product when the machine is busy.
         sums = np.array([gaps, sizes, gaps**2, gaps * sizes, sizes**2])
-        gap, size, gap2, both, size2 = np.einsum("sg,dg->sd", sums, _resamples(len(gaps)))
+        gap, size, gap2, both, size2 = np.einsum("sg,gd->sd", sums, _resamples(len(gaps)))
         shift = gap / size
         variance = np.maximum(gap2 - 2 * shift * both + shift**2 * size2, 0) / size**2
         floor = unseen + self.variance / 100 + (1e-9 * self.mean) ** 2
@@ -103,7 +103,7 @@ class Noise:
 
 def _drift(values: Floats, sample: Sample) -> float:
     dated = sample.months != UNDATED
-    if not dated.any():
+    if sample.months.min() == sample.months.max():
         return 0.0
     months, values = sample.months[dated] - sample.months[dated].min(), values[dated]
     runs = np.bincount(months)

@@ -113,7 +113,7 @@ def _flip(loop: Loop, column: str, today: float) -> float | None:
 
     @cache
     def margin_at(value: float, rows: int | None = SMALL_ROWS) -> float:
-        return margin(Gates.of(loop.what_if(rows, **moved(loop.task, column, value))), if_unknown=1.0)
+        return margin(Gates.of(loop.what_if(rows, True, **moved(loop.task, column, value))), if_unknown=1.0)
 
     def holds(value: float) -> bool:
         return margin_at(value, None) >= 0
@@ -146,16 +146,16 @@ def _swing(loop: Loop, column: str, quick: bool) -> Swing:
     tried = max(today - step, low), min(today + step, high)
     if column == "shared_slowness":
         tried = 0.0, max(SHARED_SLOWNESS, today)
-    ends = [loop.what_if(SMALL_ROWS if quick else None, **moved(loop.task, column, value)) for value in tried]
+    ends = [loop.what_if(SMALL_ROWS if quick else None, quick, **moved(loop.task, column, value)) for value in tried]
     bills = tuple(optional(end.billing.on("expected")) for end in ends)
-    waits = tuple(optional(end.outcome.wait_p95_ms) for end in ends)
+    waits = tuple(None if quick else optional(end.outcome.wait_p95_ms) for end in ends)
     on_basis = tuple(optional(end.billing.on()) for end in ends), tuple(optional(wait_on_basis(end)[0]) for end in ends)
     return Swing(column, today, tried, bills, waits, *on_basis, None if quick else _flip(loop, column, today))
 
 
 def sensitivity(task: Task, evidence: Evidence, quick: bool = False) -> Sensitivity:
-    """``quick`` is for sliders: a small table, and no flips."""
-    loop = Loop.of(task, evidence.thinned(MAX_RUNS), SMALL_ROWS if quick else None)
+    """``quick`` is for sliders: a small table, and only what the gates test."""
+    loop = Loop.of(task, evidence.thinned(MAX_RUNS), SMALL_ROWS if quick else None, quick)
     bill, runs, sources = loop.billing.on("expected"), loop.billing.runs, loop.table.sources
     factors = ("price_factor", "time_factor") if "measured" in (sources.times, sources.costs) else ()
     columns, unmoved = (

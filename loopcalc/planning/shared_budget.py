@@ -117,7 +117,8 @@ class SharedBudget:
                 funded.append(
                     Funding(search.task.task, policy, admitted, bills[at], results, results * search.worth_usd)
                 )
-                room.append(max(search.loop(policy.settings).billing.on(admitted=admitted) - bills[at], 0))
+                tested = policy.gate_usd if share == 1 else search.loop(policy.settings).billing.on(admitted=admitted)
+                room.append(max(tested - bills[at], 0))
         # Money that buys no more results raises the spending caps, as far as the bills that the gates test.
         spent = self._fixed_usd + math.fsum(bills)
         raised = min(max(budget - spent, 0) / math.fsum(room), 1.0) if math.fsum(room) > 0 else 0.0
@@ -154,14 +155,15 @@ class SharedBudget:
         gains = [later.value - earlier.value for earlier, later in zip(before, after, strict=True)]
         return NextDollar(self._searches[int(np.argmax(gains))].task.task, sum(gains) / step, needs)
 
-    def share(self, budget: float) -> Portfolio:
+    def share(self, budget: float, quick: bool = False) -> Portfolio:
+        """``quick`` is for sliders, and leaves out the next dollar and the cut."""
         if not (math.isfinite(budget) and budget >= 0):
             raise InputError(Note(Kind.NOT_MONEY, name="budget", value=str(budget)))
         chosen, smallest, cut = self._checked(budget), self._smallest, budget * (1 - CUT)
         if budget < smallest:
             raise InputError(Note(Kind.BUDGET_TOO_SMALL, budget=budget, smallest=math.ceil(tidy(smallest * 100)) / 100))
         funded, spent = self._funded(chosen, budget)
-        dropped = sorted(self._dropped(chosen, self._allocate(cut)), key=lambda each: -each.results_lost)
+        dropped = () if quick else self._dropped(chosen, self._allocate(cut))
         enough = sum(options.hull[-1].cost for options in self._options) + self._fixed_usd
         # The curve ends on a power of two, so that nearby budgets share one.
         top = max(min(enough, 2.0 ** math.ceil(math.log2(2 * budget or enough or 1))), smallest)
@@ -176,9 +178,9 @@ class SharedBudget:
             unvalued_tasks=tuple(each.task.task for each in self._searches if each.task.worth_usd is None),
             smallest_budget_usd=smallest,
             enough_usd=enough,
-            next_dollar=self._next_dollar(chosen, budget, enough),
+            next_dollar=None if quick else self._next_dollar(chosen, budget, enough),
             cut_budget_usd=cut,
-            dropped_by_cut=tuple(dropped) if cut >= smallest else None,
+            dropped_by_cut=tuple(sorted(dropped, key=lambda each: -each.results_lost)) if cut >= smallest else None,
             curve=self._curves[top],
             funded=funded,
         )

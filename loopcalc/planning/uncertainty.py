@@ -62,8 +62,7 @@ class Uncertainty:
         outcome, factor = self.outcome, self._time_factor
         if not (clock := outcome.clock) or not factor > 1:
             return []
-        clocks = (clock._replace(ms=ms) for ms in (clock.ms / factor, clock.ms * factor))
-        return [Outcome.of(outcome.table, outcome.max_attempts, each, outcome.delivers_last) for each in clocks]
+        return [outcome.clocked(clock._replace(ms=ms)) for ms in (clock.ms / factor, clock.ms * factor)]
 
     @cached_property
     def _extremes(self) -> list[Outcome]:

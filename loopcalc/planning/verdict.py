@@ -8,8 +8,7 @@ import numpy as np
 
 from loopcalc.model.agent import is_agent
 from loopcalc.model.evidence import Evidence
-from loopcalc.model.guessed import widest
-from loopcalc.model.latency import QUICK_ROWS, Z95
+from loopcalc.model.latency import Z95
 from loopcalc.model.runs import SMALL_ROWS, optional
 from loopcalc.model.task import MAX_ATTEMPTS, Basis, Task
 from loopcalc.notes import Kind, Note
@@ -20,8 +19,6 @@ from loopcalc.planning.loop import Loop
 from loopcalc.planning.sampling import middle
 from loopcalc.results import Result, via
 
-NARROW_SIGMA = 1.2
-"""About a p95 of seven times the p50. A sum of such lognormals has its p95 well under the sum of their p95s."""
 MIN_PILOT = 30
 CALL_SPREAD = 0.5
 """The standard deviation of a call's cost, over its mean, that a pilot is sized for."""
@@ -29,9 +26,7 @@ CALL_SPREAD = 0.5
 
 class Verdict(Result):
     task: str
-    verdict: Literal["candidate", "rejected", "incomplete"] = via(
-        lambda self: "rejected" if self.failed_gates else "incomplete" if self.unknown_gates else "candidate"
-    )
+    verdict: Literal["candidate", "rejected", "incomplete"] = via("gates.verdict")
     reason: str | None = via(lambda self: next(iter(self.failed_gates), None))
     failed_gates: tuple[str, ...] = via(lambda self: self.gates.named("fail"))
     unknown_gates: tuple[str, ...] = via(lambda self: self.gates.named("unknown"))
@@ -70,7 +65,7 @@ def _only_the_ceiling(loop: Loop, gate: Gate) -> Note | None:
             return None
         runs = Z95**2 * (loop.uncertainty.luck + CALL_SPREAD**2) / (limit / bill - 1) ** 2
         return Note(Kind.ONLY_CEILING_BILL, bill=bill, runs=None if measured else _pilot_of(runs))
-    unclocked = loop if gates.clock_counts(loop) else loop.what_if(time_budget_ms=None)
+    unclocked = loop if gates.clock_counts(loop) else loop.clocked(None)
     if not gates.wait_on_basis(unclocked.what_if(basis="p95"))[0] < limit or math.isnan(unclocked.outcome.wait_p95_ms):
         return None
     slower = 1 - float(unclocked.outcome.wait.share_within(np.array([limit]))[0])
@@ -132,13 +127,7 @@ def verdict(loop: Loop) -> Verdict:
 
 
 def screen(task: Task, evidence: Evidence) -> Verdict:
-    """The verdict, from a small table where the formulas alone decide it. That spares importing SciPy."""
-    measured = evidence.logged is not None or task.passed_on_attempt or task.basis not in (None, "ceiling")
-    clock = evidence.with_exits(task)[0].time_budget_ms
-    needs_times = measured or clock or task.wait_rate or is_agent(task) or widest(task) > NARROW_SIGMA
-    return verdict(
-        Loop.of(task, evidence, None if needs_times or task.batch or task.samples_per_attempt > 1 else QUICK_ROWS)
-    )
+    return verdict(Loop.of(task, evidence, gates_only=True))
 
 
 @dataclass(frozen=True)

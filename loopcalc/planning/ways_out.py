@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from loopcalc.model.costs import evaluation_calls, generation_calls
 from loopcalc.model.evidence import Evidence
-from loopcalc.model.latency import MIXED, lognormal, mixed_normals, uniforms
+from loopcalc.model.latency import lognormal, mixed_normals, uniforms
 from loopcalc.model.runs import SMALL_ROWS, STAGES, Attempt, Cells, Runs, RunTable, Stage, Stages, mean
 from loopcalc.model.samples import holds_samples
 from loopcalc.model.task import MAX_ATTEMPTS, Task
@@ -67,7 +68,7 @@ def _assumed(loop: Loop, column: str, value: float, best: float, same_quality: b
     evidence = loop.evidence.thinned(SMALL_ROWS)
 
     def margin(tried: float, evidence: Evidence = evidence, rows: int | None = SMALL_ROWS) -> float:
-        changed = loop.of(loop.task.what_if(**{column: tried}), evidence, rows)
+        changed = loop.of(loop.task.what_if(**{column: tried}), evidence, rows, gates_only=True)
         return gates.margin([gates.latency(changed), gates.cost(changed)], if_unknown=-1.0)
 
     enough = gates.last_passing(
@@ -131,7 +132,7 @@ def _likely_failures(loop: Loop) -> Proposal:
         return {"admit_share": share} | ({} if measured else {"admitted_pass_rates": (rate, *later)})
 
     def headroom(share: float, rows: int | None = SMALL_ROWS) -> float:
-        return gates.cost(loop.what_if(rows, **screened(share))).headroom or 0
+        return gates.cost(loop.what_if(rows, True, **screened(share))).headroom or 0
 
     share = gates.last_passing(headroom, loop.task.admit_share, 0, holds=lambda tried: headroom(tried, None) >= 0)
     return (screened(share), None if measured else Note(Kind.PERFECT_SCREEN)) if share else None
@@ -144,7 +145,7 @@ def _prechecked(table: RunTable, task: Task) -> RunTable:
 
     def checked(k: int, attempt: Attempt) -> Attempt:
         chance, evaluation = share * (1 - attempt.passes), attempt.stages["evaluation"]
-        evaluated = 1.0 * (uniforms(attempt.rows, MIXED + 3 * k + 3) >= chance)
+        evaluated = 1.0 * (uniforms(attempt.rows, 3 * k + 3) >= chance)
         stages = attempt.stages.changed("evaluation", ms=evaluation.ms * evaluated, usd=evaluation.usd * (1 - chance))
         # The answers that get to the evaluator hold all the passes.
         reaching = 1 - chance if isinstance(chance, np.ndarray) else mean(evaluated)
@@ -256,6 +257,8 @@ def _hand_over_note(loop: Loop) -> Note | None:
 
 EFFECTS = (_unawaited, _on_another_model, _queued, _prechecked, _cached)
 """In this order, so that a faster model leaves a queue alone, and a pre-check spares only what is still to pay."""
+_APPLIED_LATER = dict.fromkeys(("price_factor", "time_factor", "precheck_share", "cache_hit_share", "time_budget_ms"))
+_plain_table = lru_cache(maxsize=4)(Evidence.table)
 
 
 def table_of(task: Task, evidence: Evidence, rows: int | None) -> RunTable:
@@ -264,7 +267,7 @@ def table_of(task: Task, evidence: Evidence, rows: int | None) -> RunTable:
         # What nobody waits or pays for need not be known.
         free = {"evaluation_cost_usd": 0.0} if task.evaluate == "never" else {}
         task = task.what_if(evaluation_p50_ms=0.0, evaluation_p95_ms=0.0, **free)
-    table = evidence.table(task, rows)
+    table = _plain_table(evidence, task.what_if(**_APPLIED_LATER), rows)
     for effect in EFFECTS:
         table = effect(table, task)
     return table

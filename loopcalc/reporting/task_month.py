@@ -152,7 +152,7 @@ def task_month(
 
     logged = ledger.log.attempts(name) if name in ledger.log.tasks and name else None
     if logged is not None and np.isnan(logged.passed).all() and task.min_score is not None:
-        logged = Replay.of(logged, task).logged
+        logged = Replay.of(logged, task.min_score).logged
     now, before = (None if logged is None else each.runs(logged) for each in (period, period.shifted(-1)))
     runs, as_run = now.runs if now else 0, task.replace(**dict.fromkeys(ALREADY_IN_THE_LOG))
     measured = (as_run.replace(monthly_volume=round(runs / share)), evidence.with_runs(now)) if now and runs else None

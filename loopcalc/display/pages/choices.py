@@ -131,6 +131,11 @@ def ladders(each: TaskPlan) -> Grid:
     return grid(sorted(known.values(), key=lambda one: one.cost_per_run_usd), LADDERS)
 
 
+def curve(shared: Portfolio) -> Picture:
+    takeaway = f"{usd(shared.spent_usd)} of the {usd(shared.budget_usd)} budget buys {count(shared.result_count)}"
+    return Picture(f"{takeaway} results a month", plots.budget, shared)
+
+
 def budget(shared: Portfolio) -> list[Block]:
     more = "More money buys nothing."
     if step := shared.next_dollar:
@@ -140,10 +145,9 @@ def budget(shared: Portfolio) -> list[Block]:
     if shared.dropped_by_cut is not None:
         drops = [f"{count(each.results_lost)} results of {each.task} ({each.change})" for each in shared.dropped_by_cut]
         cut = f"drops {listed(drops, MAX_DROPS) or 'nothing'}"
-    takeaway = f"{usd(shared.spent_usd)} of the {usd(shared.budget_usd)} budget buys {count(shared.result_count)}"
     unvalued = f"A result of {listed(shared.unvalued_tasks, MAX_DROPS)} is taken to be worth what it costs today."
     return [
-        Picture(f"{takeaway} results a month", plots.budget, shared),
+        curve(shared),
         Bullets([more, f"A 20% cut, to {usd(shared.cut_budget_usd)}, {cut}."]),
         Text(f"{unvalued} Give worth_usd to say otherwise." if shared.unvalued_tasks else "", "note"),
     ]
@@ -207,8 +211,9 @@ def task_plan(each: TaskPlan) -> list[Block]:
 
 def designs(found: Sequence[Design]) -> list[Block]:
     def numbered(columns: Columns[Design]) -> Grid:
-        return grid(found, {"design": lambda each: f"{found.index(each) + 1}. {each.task}", **columns})
+        return grid(found, {"design": lambda each: f"{places[id(each)]}. {each.task}", **columns})
 
+    places = {id(each): place for place, each in enumerate(found, 1)}
     most = max(found, key=lambda each: each.confirmed_rate or 0)
     takeaway = f"{most.task} confirms the most: {percent(most.confirmed_rate)} of items"
     blocks: list[Block] = [Picture(takeaway, plots.designs, found), numbered(WORK), numbered(MONEY), _warnings(found)]
