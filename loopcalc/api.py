@@ -110,9 +110,7 @@ def read_inputs(
         evidence = Evidence(pricing, labels=labelled.get(name_key(task.task), labelled.get(None)), doubts=unread)
         if read and name:
             evidence = replace(evidence, doubts=unread + read.doubts_of(name)).with_runs(read.attempts(name))
-            evidence = (
-                evidence if task.monthly_volume is not None else evidence.with_volume(read.attempts(name), read.end_s)
-            )
+            evidence = evidence.with_volume(read.attempts(name), read.end_s)
         lacks = {Kind.NOT_IN_LOG: read and not name, Kind.NOT_IN_LABELS: labelled and not evidence.labels}
         inputs.append(
             (task, replace(evidence, notes=(*evidence.notes, *(Note(kind) for kind in lacks if lacks[kind]))))

@@ -65,7 +65,7 @@ def init(folder: Annotated[Path, Argument(metavar="DIR")], as_json: Json = False
     """Copy out the notebooks and sample data, overwriting nothing."""
     copied, kept = workbook.init(folder)
     left = f" and left {len(kept)} that were there" if kept else ""
-    text = f"Copied {formatting.some(len(copied), 'file')}{left}. Next: loopcalc lab {folder}"
+    text = f"Copied {formatting.some(len(copied), 'file')}{left}. Next: loopcalc app {folder}"
     print(json.dumps({"copied": list(map(str, copied)), "kept": list(map(str, kept))}) if as_json else text)
 
 

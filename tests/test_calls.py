@@ -87,7 +87,7 @@ def test_the_meaning_of_a_key(key, kind):
         {"input": 10, "output": 500, "cacheRead": 100_000, "cacheWrite": 5000, "total": 105_510},
         {"input_tokens": 10, "output_tokens": 500, "cache_read_input_tokens": 100_000, "cacheWriteInputTokens": 5000},
         {"prompt_tokens": 105_010, "completion_tokens": 500}
-        | {"prompt_tokens_details": {"cached_tokens": 100_000, "cache_write_tokens": 5000, "audio_tokens": 3}},
+        | {"prompt_tokens_details": {"cached_tokens": 100_000, "cache_write_tokens": 5000, "image_tokens": 3}},
     ],
 )
 def test_cache_buckets_under_any_name_are_input(look, usage):
@@ -102,7 +102,7 @@ def test_a_key_of_unknown_meaning_is_named_until_a_mapping_explains_it(look):
     call = generation({"input": 10, "output": 5, "warm": 1000, "cold": 0})
     found = look(call)
     assert (found.totals.cost_usd, found.totals.unpriced_calls) == (None, 1)
-    assert "unknown meaning: warm." in found.accounting.reasons[-1].why
+    assert "unknown kind or price: warm." in found.accounting.reasons[-1].why
     assert look(call, mapping='[usage]\ncache_read = "warm"').totals.cost_usd == pytest.approx(405e-6)
     assert look(call, mapping='[usage]\nignore = ["warm"]').totals.cost_usd == pytest.approx(105e-6)
 

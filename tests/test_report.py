@@ -15,7 +15,7 @@ from loopcalc import reporting
 from loopcalc.display.blocks import Grid
 from loopcalc.display.pages.report import section, whole
 from loopcalc.display.terminal import as_text
-from loopcalc.reporting.steady import steady_from
+from loopcalc.model.steady import steady_from
 
 PRICES = ROOT / "data" / "prices.csv"
 NOVEMBER = {"tasks": ROOT / "data/monthly/tasks.csv", "log": ROOT / "data/monthly/traces", "prices": PRICES}

@@ -59,10 +59,19 @@ class Kind(Enum):
     CAP_FROM_LOG = "The sheet has no max_attempts; {cap} is the log's most."
     VOLUME_FROM_LOG = "The sheet has no monthly_volume; {volume:count} is the rate of the log's last {days:some day}."
     FEW_DAYS = "The volume rests on only {days:some day} of the log, so the bill may be far off. Give monthly_volume."
+    LOG_IS_BUSIER = (
+        "The log's last {days:some day} ran at {logged:count} items a month, and these figures are for the sheet's "
+        "{volume:count}. Correct monthly_volume, or leave it blank to take the log's."
+    )
     NO_TASKS = "There is no task: {log:?the log has no runs to make one from, so }give a task sheet or a log of runs."
     NOT_IN_LOG = "The log has no runs of this task, so the sheet's guesses stand."
     NOT_IN_LABELS = "The labels have no rows of this task, so the sheet's guesses stand."
     MODEL_CHANGED = "The model changed on {day}, so only the {runs:count} runs since then are used."
+    RUNS_CHANGED = "The cost or the attempts of a run have changed, so only the {runs:count} runs since {day} are used."
+    RUNS_CHANGED_LATELY = (
+        "The cost or the attempts of a run changed on {day}. The runs since cost {new:usd} each, and all those used "
+        "{old:usd}. If the change is here to stay, give only the log from that day."
+    )
     FEW_ON_NEW_MODEL = (
         "The last {runs:some run} used another model. That is too few to stand for next month, so all runs are used."
     )
@@ -199,8 +208,8 @@ class Kind(Enum):
     )
     A_MONTH = "{usd:usd} a month for {results:count} {counted} results"
     A_RUN = "{usd:usd} a run, and {share:percent} {counted}"
-    AGAINST_TODAY = "which is {usd:usd more} and {results:results more} than on the sheet"
-    AS_TODAY = "about the same as on the sheet"
+    AGAINST_TODAY = "which is {usd:usd more} and {results:results more} than today"
+    AS_TODAY = "about the same as today"
     NOT_RUN = "{reason}{usd:? That leaves the loop's {usd:usd} a month unspent.}"
     MOST_VALUABLE = "{exits:exits} has the highest net value within the limits, {value:usd} a run."
     BEST = "{exits:exits} is the cheapest way to {quality:percent} {counted}, the best that the limits allow."
@@ -208,7 +217,9 @@ class Kind(Enum):
         "{exits:exits} is the cheapest way to {quality:percent} {counted}, within a point of the best "
         "({best:percent}) that the limits allow."
     )
-    REACHES_MINIMUM = "{exits:exits} is the cheapest policy within the limits that gets nearest to min_pass_rate."
+    REACHES_MINIMUM = (
+        "{exits:exits} is the cheapest policy within the limits that reaches min_pass_rate, or comes nearest."
+    )
     BEST_LADDER = "{exits:exits} is the cheapest choice of models that does as well as the best one-model loop."
     PART_SERVED = "The budget cannot serve every item; {exits:lower exits} gives the most {counted} results for it."
     FUNDED = "{exits:exits} for {share:items} gives {quality:percent} {counted}, the best use of the money."
@@ -289,7 +300,7 @@ class Kind(Enum):
     OUTSIDE_LOOP = "rows in no attempt; their cost counts, and within a run it is that run's overhead"
     NEVER_ENDED = "calls that never ended"
     UNPRICED_MODEL = "calls of a model without a price: {models:few}. Add it to a price file"
-    UNPRICED_CALLS = "The cost of {found:some call} of {models:few} is unknown. A price file may supply it."
+    UNPRICED_CALLS = "The cost of {found:some call} of {models:few} is unknown. It takes their tokens and a price."
     NO_MODEL = "calls with tokens, but no model and no cost"
     NO_TOKENS = "calls with no cost, and not both input and output tokens"
     PRICED_FROM_TOKENS = "Calls priced from their tokens, on their own date, with {lists:listed}: {found:count}."
@@ -322,7 +333,7 @@ class Kind(Enum):
     )
     ONLY_CALLS = (
         "This log has calls but no runs, so it tells spend and not retries, pass rates or a run's wait. "
-        "Add task and run_id to each row, and if you can attempt and passed."
+        "Add task and run_id to each row, and if you can attempt, passed and started_at."
     )
     SUMMED_ROWS = "Rows that are totals of many calls: {found:count}. Each counts as one, at the rate of short calls."
     OF_TASKS = "{tasks:few}: {note}"
@@ -338,13 +349,17 @@ class Kind(Enum):
         "Calls whose cache was added to their input, as other calls show that their source leaves it out: "
         "{found:count}."
     )
-    UNKNOWN_USAGE = "calls with a usage key of unknown meaning: {keys:few}. Name it under [usage] in a mapping"
-    UNKNOWN_USAGE_IN_PILOT = "A call's cost is unknown, as is the meaning of {keys:few} in its usage. Give cost_usd."
+    UNKNOWN_USAGE = (
+        "calls with tokens of an unknown kind or price: {keys:few}. Log their cost, or say under [usage] in a mapping "
+        "what they count as"
+    )
+    UNKNOWN_USAGE_IN_PILOT = "A call's cost is unknown, as is the price of {keys:few} in its usage. Give cost_usd."
     JUDGE_OF_UNKNOWN_COST = (
         "max_cost_usd cannot be kept: evaluate reports no cost. Return a Call with its response, or with cost_usd=0 "
         "if it is a check in code. The log can then be resumed."
     )
     REFUSED_CALLS = "Failed calls whose tokens only the trace store had counted, and which cost nothing: {found:count}."
+    TIMED_OUT = "Calls that failed slowly and logged no usage count as free, but may have been billed: {found:count}."
     COST_FAR_OFF = (
         "The logged cost of {found:some call} of {models:few} is {usd:usd}, where the tokens' price is {listed:usd}. "
         "The logged cost is used: correct it if it is wrong, or give the true rate in a price file."
@@ -469,7 +484,9 @@ FORMATS: dict[str, Callable[[Any], str]] = {
     "usd up": lambda value: cents(rounded(value, 0.01, up=True)),
     "points up": lambda value: points(rounded(value, 0.001, up=True)),
     "usd more": lambda value: f"{usd(abs(value))} {'more' if value > 0 else 'less'}",
-    "results more": lambda value: some(abs(value), "more result" if value > -0.5 else "fewer result"),
+    "results more": lambda value: (
+        some(abs(value), "more result" if value > 0 else "fewer result") if round(value) else "no more results"
+    ),
     "exits": exits,
     "times": lambda times: f"{times:.2g}x" if times < 10 else f"{times:,.0f}x",
     "changes": _changes,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcalc.logs.database import literals
+from loopcalc.logs.database import literal
 from loopcalc.logs.log import Log
 from loopcalc.model.costs import Pricing
 from loopcalc.model.evidence import Evidence
@@ -19,19 +19,19 @@ CLOSE = 0.03
 
 
 def draft(log: Log) -> list[Task]:
-    calls = log.records(f"""
-        SELECT task, stage, model, count(*) AS calls, sum(input_tokens) AS input,
-            sum(output_tokens) AS output, coalesce(sum(cache_read_tokens), 0) AS cached, attempt
-        FROM calls WHERE is_call AND attempt NOTNULL AND task IN ({literals(["", *log.tasks])})
-        GROUP BY ALL ORDER BY attempt, calls, model""")
-    by_task: dict[str, list[dict[str, Any]]] = {name: [] for name in log.tasks}
-    for row in calls:
-        by_task[row["task"]].append(row)
-    return [_task(log, name, by_task[name]) for name in log.tasks]
+    return [_task(log, name) for name in log.tasks]
 
 
-def _task(log: Log, name: str, calls: list[dict[str, Any]]) -> Task:
+def _task(log: Log, name: str) -> Task:
     evidence = Evidence(Pricing(log.prices)).with_runs(log.attempts(name)).with_volume(log.attempts(name), log.end_s)
+    in_use = log.attempts(name) if evidence.paired or not evidence.logged else evidence.logged
+    since = f"coalesce(epoch(coalesce(started_at, ended_at)) >= {in_use.started_s.min()}, true)"
+    calls = log.records(f"""
+        SELECT stage, model, count(*) AS calls, sum(input_tokens) AS input,
+            sum(output_tokens) AS output, coalesce(sum(cache_read_tokens), 0) AS cached, attempt
+        FROM calls WHERE is_call AND attempt NOTNULL AND task = {literal(name)}
+            AND {"true" if in_use is log.attempts(name) else since}
+        GROUP BY ALL ORDER BY attempt, calls, model""")
     replay = Replay.of((evidence.logged or log.attempts(name)).priced_on(evidence.pricing.day))
     logged = replay.logged
     columns: dict[str, Any] = {
@@ -41,7 +41,7 @@ def _task(log: Log, name: str, calls: list[dict[str, Any]]) -> Task:
     }
     for stage in STAGES:
         columns |= _times(stage, logged.stages[stage].ms)
-        columns |= _tokens(stage, [row for row in calls if row["stage"] == stage], log.attempts(name))
+        columns |= _tokens(stage, [row for row in calls if row["stage"] == stage], in_use)
     if evidence.paired:
         columns["generation_model"] = evidence.paired.models[0]
     if any(each.any() for each in logged.overhead):

@@ -38,9 +38,8 @@ def remove(db: Database, table: str) -> None:
     columns = db.columns(table)
     known = ", ".join(f"{name} IS NOT NULL, {name}" for name in LATEST[table])
     content = ", ".join(name for name in columns if name != "file")
-    merged = (
-        f"bool_or({name})" if name in ("is_call", "has_usage") else f"arg_max({name}, version)" for name in columns
-    )
+    special = {"is_call": "bool_or(is_call)", "has_usage": "bool_or(has_usage)", "file": "min(file)"}
+    merged = (special.get(name, f"arg_max({name}, version)") for name in columns)
     rows = db.value(f"DELETE FROM {table} WHERE rowid IN (SELECT position FROM repeated)")
     kept = db.value(f"""
         INSERT INTO {table} SELECT {", ".join(merged)} FROM (

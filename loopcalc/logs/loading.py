@@ -76,7 +76,7 @@ class Loader:
             texts = texts._replace(query="FROM texts")
             unspelt = respell(self.db, layout, source.separator)
             checks = ", ".join(
-                f"if({wrong}, ('{name}', {why}), NULL)" for name, wrong, why in fields.checks(texts, layout)
+                f"if({wrong}, ['{name}', {why}], NULL)" for name, wrong, why in fields.checks(texts, layout)
             )
             unfit = self.db.rows(f"""
                 SELECT row, found[1], found[2]

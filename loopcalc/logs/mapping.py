@@ -17,6 +17,7 @@ from loopcalc.sheets.table import StrPath, encoding_of
 SHIPPED = Path(__file__).parent / "mappings"
 FORMATS = ("langfuse", "langsmith", "litellm", "phoenix", "otlp")
 USAGE = ("input", "output", "total", "cache_read", "cache_write", "cache_write_1h", "reasoning", "ignore")
+USAGE_RECORDS = ("usage", "usage_metadata")
 VOTES = ("all", "majority", "any")
 SECTIONS = {
     "columns": SPAN,
@@ -158,7 +159,7 @@ def read_mapping(source: StrPath | None) -> Mapping:
         for layout in _layouts(format, _shipped(format), own, names)
     ]
     columns = _paths(own.get("columns", {}))
-    plain = Layout("plain log", "plain", {name: (name,) for name in PLAIN}, (REQUIRED,))
+    plain = Layout("plain log", "plain", {name: (name,) for name in PLAIN} | {"usage": USAGE_RECORDS}, (REQUIRED,))
     if columns or "task" in own:
         # A table of the user's own is known by a column that the plain log does not have.
         marks = [(key,) for paths in columns.values() for key in branches(frozenset(paths))]

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import lru_cache
@@ -13,6 +14,7 @@ from loopcalc.logs.fields import NUMERIC, kind
 from loopcalc.logs.mapping import Layout, branches, is_index, squashed
 from loopcalc.logs.otlp import is_batch
 from loopcalc.logs.records import Record
+from loopcalc.model.usage import meaning
 from loopcalc.sheets import cells, dates
 
 MAX_CELL_CHARACTERS = 64
@@ -43,12 +45,19 @@ def _clean(record: Record, layout: Layout) -> Record:
     clean: Record = {}
     for key, value in record.items():
         if _holds_usage(layout, key):
-            clean[key] = _pruned(value, WHOLE)
+            clean[key] = (
+                _count(value) if isinstance(value, str) and meaning(key).counts_tokens else _pruned(value, WHOLE)
+            )
         elif (paths := layout.columns.get(column := squashed(key))) and clean.get(column) in (None, ""):
             if column == "attributes" and isinstance(inner := _decoded(value), dict):
                 paths |= {name for name in inner if _holds_usage(layout, f"attributes.{name}")}
-            clean[column] = value if layout.table == "plain" else _pruned(value, paths)
+            clean[column] = value if layout.table == "plain" and "usage" not in column else _pruned(value, paths)
     return clean
+
+
+def _count(text: str) -> str | None:
+    """No count has a fraction, so a mark before three digits parts the thousands."""
+    return None if cells.is_blank(text) else re.sub(r"[.,' ](?=\d{3}(?!\d))", "", cells.folded(text))
 
 
 def _pruned(value: Any, paths: frozenset[str]) -> Any:
@@ -68,7 +77,7 @@ def _decoded(text: Any, opening: str = "{") -> Any:
         return text
     if text[:1] in '"' + opening and text[-1:] in '"}]':
         with suppress(ValueError):
-            return _decoded(json.loads(text), opening)
+            return _decoded(json.loads(text.replace("\xa0", " ")), opening)
         with suppress(ValueError, SyntaxError, TypeError, MemoryError):
             return _literal(ast.parse(text, mode="eval").body)
     return None if text == "None" else text

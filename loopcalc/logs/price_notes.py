@@ -9,6 +9,8 @@ from loopcalc.notes import Kind
 
 FAR = 5
 """A logged cost that is this many times its tokens' price, or that much below it, is pointed out."""
+SLOW_FAILURE_MS = 10_000
+"""A call that failed only after so long had probably reached the model, and may have been billed."""
 MAX_CHANGE = 1e6
 
 
@@ -23,6 +25,7 @@ def account(db: Database, lookups: list[Lookup], prices: Prices) -> None:
             is_call AND ended_at ISNULL AND run_started_at NOTNULL AS open, unexplained_tokens > 0 AS unexplained,
             NOT is_call AND timed AND stage = 'evaluation' AND run_started_at ISNULL AS check,
             ({far}) IS TRUE AS far, ({low}) IS TRUE AS low, far AND usd > listed_usd AS high,
+            (failed AND usd = 0 AND logged_usd ISNULL AND latency_ms >= {SLOW_FAILURE_MS}) IS TRUE AS timed_out,
             count(*) AS rows, coalesce(sum(usd), 0) AS usd, coalesce(sum(listed_usd), 0) AS listed_usd,
             avg(input_tokens) AS input, avg(output_tokens) AS output
         FROM priced GROUP BY ALL""",
@@ -76,6 +79,9 @@ def _doubt_prices(db: Database, task: str, groups: list[dict[str, Any]], prices:
 
     unpriced = [group for group in groups if group["unpriced"] and group["model"]]
     db.doubt(_rows(unpriced), Kind.UNPRICED_CALLS, task, models=sorted({group["model"] for group in unpriced}))
+    paid = _rows([group for group in groups if group["usd"]])
+    some = [group for group in groups if group["timed_out"] and paid]
+    db.doubt(_rows(some), Kind.TIMED_OUT, task, higher=_rows(some) / (paid or 1))
     for high in (True, False):
         some = [group for group in groups if group["far"] and bool(group["high"]) == high]
         db.doubt(_rows(some), Kind.COST_FAR_OFF, **figures(some, sum(group["listed_usd"] for group in some)))

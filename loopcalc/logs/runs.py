@@ -8,6 +8,7 @@ from loopcalc.notes import Kind
 
 QUIET_S, QUIET_AFTER_VERDICT_S = 3600, 60
 """A first attempt that starts this long after its id was last heard of is another run."""
+MIN_REUSED = 5
 
 
 def unify_tasks(db: Database, tables: list[str]) -> None:
@@ -39,10 +40,17 @@ def split_reused_ids(db: Database, table: str) -> None:
     # A trace that holds one run is that run, however long its pauses.
     run = "hash(task, run_id)"
     several = " AND min(trace) <> max(trace)" if table == "traced" else ""
-    if not db.value(f"""
-        CREATE OR REPLACE TABLE reused AS SELECT {run} AS run FROM {table} WHERE {opens}
-        GROUP BY ALL HAVING epoch(max(started_at) - min(started_at)) > {QUIET_AFTER_VERDICT_S}{several}"""):
+    # Without times only the files tell. A few runs in two files were cut by the end of one.
+    in_two_files = "min(started_at) ISNULL AND min(file) < max(file)" if table == "plain" else "false"
+    db.run(f"""
+        CREATE OR REPLACE TABLE reused AS SELECT {run} AS run, {in_two_files} AS untimed FROM {table} WHERE {opens}
+        GROUP BY run HAVING epoch(max(started_at) - min(started_at)) > {QUIET_AFTER_VERDICT_S}{several} OR untimed;
+        DELETE FROM reused WHERE untimed AND (SELECT count_if(untimed) FROM reused) < {MIN_REUSED}""")
+    if not db.value("SELECT count(*) FROM reused"):
         return
+    by_file = f"""UNION ALL SELECT position, dense_rank() OVER (PARTITION BY run ORDER BY file) FROM (
+        SELECT rowid AS position, {run} AS run, file FROM {table} WHERE {run} IN (SELECT run FROM reused WHERE untimed)
+        QUALIFY bool_or({opens}) OVER (PARTITION BY run, file))"""
     runs = db.rows(f"""
         CREATE OR REPLACE TABLE reused AS SELECT position,
             1 + count_if(anew) OVER (PARTITION BY run ORDER BY started_at) AS number
@@ -50,8 +58,9 @@ def split_reused_ids(db: Database, table: str) -> None:
             SELECT rowid AS position, {run} AS run, started_at, {opens} AND
                 epoch(started_at - max(coalesce(ended_at, started_at)) OVER before) > if(
                     last(passed NOTNULL OR attempt > 1) OVER before, {QUIET_AFTER_VERDICT_S}, {QUIET_S}) AS anew
-            FROM {table} WHERE {run} IN (FROM reused) AND started_at NOTNULL
-            WINDOW before AS (PARTITION BY {run} ORDER BY started_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING));
+            FROM {table} WHERE {run} IN (SELECT run FROM reused) AND started_at NOTNULL
+            WINDOW before AS (PARTITION BY {run} ORDER BY started_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))
+        {by_file if table == "plain" else ""};
         UPDATE {table} SET run_id = run_id || {literal(" #")} || number FROM reused
         WHERE {table}.rowid = position AND number > 1;
         SELECT task, count(DISTINCT run_id) FROM {table} JOIN reused ON {table}.rowid = position

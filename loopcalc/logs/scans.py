@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from loopcalc.logs.database import Database, literal, literals, quoted
 from loopcalc.logs.fields import OBJECTS
 from loopcalc.logs.mapping import Layout, branches, is_index, squashed
-from loopcalc.sheets.table import Header
+from loopcalc.model.usage import meaning
+from loopcalc.sheets.table import TOTAL, Header
 
 SETUP = """
 CREATE MACRO object_in(x) AS CASE WHEN prefix(x, '{') THEN nullif(x, '{}')
@@ -44,7 +45,10 @@ class Scan:
     def select(self, locations: Sequence[str], layout: Layout) -> Texts:
         flat_usage = [column for column in self.columns if layout.holds_usage(column)]
         columns, options = self._columns([*layout.keys, *flat_usage])
-        query = f"SELECT *, {'file_index' if locations[0] else 0} AS _file FROM {self.source(locations, options)}"
+        file = "file_index" if locations[0] else "0"
+        if self.function == "read_csv" and (odd := _typed_by_hand(layout, columns, flat_usage)):
+            file = f"CASE WHEN {odd} THEN error('a row is odd') ELSE {file} END"
+        query = f"SELECT *, {file} AS _file FROM {self.source(locations, options)}"
         found: dict[str, list[str]] = {key: columns[key] for key in flat_usage if key not in layout.keys}
         # Each object is parsed once, and the objects inside it in the next round.
         places = [(key, text, inside) for key, inside in layout.keys.items() for text in columns[key]]
@@ -111,6 +115,16 @@ class Scan:
                 keys = [start, re.sub("_([a-z])", lambda match: match[1].upper(), start)]
             columns[start] = [quoted(declared.setdefault(key.lower(), key)) for key in dict.fromkeys(keys)]
         return columns, f", columns = {_all_text(declared.values())}"
+
+
+def _typed_by_hand(layout: Layout, columns: dict[str, list[str]], flat_usage: list[str]) -> str:
+    """SQL for the rows of a CSV that need normalizing, though no field's check would say so."""
+    counts = [text for key in flat_usage if meaning(key).counts_tokens for text in columns[key]]
+    odd = [f"NOT regexp_full_match({text}, '\\d*(\\.0)?')" for text in counts]
+    if layout.table != "plain":
+        read = [text for texts in columns.values() for text in texts]
+        odd += [f"regexp_full_match(lower(c0), {literal(TOTAL.pattern)})", f"coalesce({', '.join(read)}) ISNULL"]
+    return " OR ".join(odd)
 
 
 def _in_standard_words(text: str, name: str, layout: Layout) -> str:

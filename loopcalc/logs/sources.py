@@ -216,7 +216,8 @@ def _is_clean(head: str, header: table.Header) -> bool:
     rows = csv.reader(io.StringIO(head, newline=""), delimiter=header.separator)
     numeric = [kind(column) in ("usd", "ms", "number") for column in header.names]
     typed = (cell for row in itertools.islice(rows, 1, OPENING_RECORDS) for cell in itertools.compress(row, numeric))
-    return header.row == 0 and (header.separator == "," or cells.decimal_marks(typed) == {"."})
+    spaced = f"{header.separator} " in head.partition("\n")[0]
+    return header.row == 0 and not spaced and (header.separator == "," or cells.decimal_marks(typed) == {"."})
 
 
 def _whole_lines(file: IO[bytes], size: int) -> bytes:
@@ -237,7 +238,7 @@ def _layout(name: str, columns: tuple[str, ...], mapping: Mapping, db: Database)
     names = tuple(known.get(squashed(column), column) for column in columns if column)
     if not set(names) & set(PLAIN):
         raise _not_a_log(name)
-    own = [column for column in names if column not in PLAIN and not layout.holds_usage(column)]
+    own = [column for column in names if squashed(column) not in layout.columns and not layout.holds_usage(column)]
     header = table.Header(0, tuple(column for column in dict.fromkeys(own)), 0)
     problems = table.header_problems(name, header, PLAIN, [column for column in REQUIRED if column not in names])
     if problems and not mapping.columns:

@@ -27,8 +27,8 @@ def _keys(db: Database, table: str, mapping: Mapping) -> dict[tuple[str, ...], M
     keys = {}
     for path in sorted({path for (text,) in records for path, _ in leaves(json.loads(text))}):
         own = next((kind for name, kind in mapped.items() if f".{'.'.join(path)}".endswith(f".{name}")), None)
-        keys[path] = meaning(*path)._replace(kind=own) if own else meaning(*path)
-    return {path: key for path, key in keys.items() if key.kind != "ignore" or key.tier}
+        keys[path] = meaning(*path)._replace(kind=own, audio=False) if own else meaning(*path)
+    return {path: key for path, key in keys.items() if key.kind != "ignore" or key.tier or key.audio}
 
 
 def with_tokens(db: Database, table: str, rows: str, mapping: Mapping) -> str:
@@ -41,13 +41,14 @@ def with_tokens(db: Database, table: str, rows: str, mapping: Mapping) -> str:
     for number, (path, key) in enumerate(keys.items(), 1):
         text, count = f"texts[{number}]", f"key_{number}"
         counts.append(f"try_cast({text} AS DOUBLE) AS {count}")
-        fits = f"({count} BETWEEN 0 AND {MAX_TOKENS}) IS TRUE"
+        fits = f"({count} BETWEEN 0 AND {MAX_TOKENS} AND {count} = floor({count})) IS TRUE"
         if key.kind == "tier":
             tiers.append(f"WHEN lower({text}) IN ({literals(TIERS)}) THEN lower({text})")
         elif key.kind != "ignore":
             odd = f"{count} > 0" if key.kind == "unknown" else f"{text} NOTNULL AND NOT {fits}"
             unread.append(f"WHEN {odd} THEN {literal(path[-1][-60:])}")
             of_kind[key.kind].append((f"CASE WHEN {fits} THEN {count} END", key))
+        unread += [f"WHEN {count} > 0 THEN {literal(path[-1][-60:])}"] * key.audio
         tiers += [f"WHEN {count} > 0 THEN '{key.tier}'"] if key.tier else []
 
     def largest(*kinds: str, only: str | None = None) -> str:

@@ -113,7 +113,7 @@ def evaluation_usd(task: Task, pricing: Pricing) -> float:
 def price_notes(task: Task, pricing: Pricing) -> list[Note]:
     stages = [generation_calls(task, attempt) for attempt in range(min(task.cap, len(generation_models(task))))]
     models = dict.fromkeys(calls.model for calls in [*stages, evaluation_calls(task)] if calls)
-    notes = [pricing.note(model) for model in models]
+    notes = [pricing.note(model) for model in models] + [Note(Kind.SWAP_AT_EQUAL_QUALITY)] * bool(task.swap_model)
     if not any(stages) and (task.context_growth_tokens or task.turn_growth_tokens or task.cached_share or task.batch):
         notes.append(Note(Kind.TOKEN_COLUMNS_UNUSED))
     return notes

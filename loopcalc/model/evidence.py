@@ -13,15 +13,15 @@ from loopcalc.model.exits import with_profile
 from loopcalc.model.judge import JudgeError, Labels
 from loopcalc.model.ladders import Paired
 from loopcalc.model.logged import logged_table
-from loopcalc.model.logged_runs import LoggedRuns
+from loopcalc.model.logged_runs import MIN_RUNS_SINCE, LoggedRuns
 from loopcalc.model.prices import DAY_S
 from loopcalc.model.runs import QUICK_ROWS, Attempt, RunTable, mean
 from loopcalc.model.samples import holds_samples, side_by_side
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 from loopcalc.notes import Doubt, Kind, Note
 
-MIN_RUNS_SINCE = 20
 DAYS_IN_MONTH, MIN_DAYS = 30, 7
+BUSIER = 1.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,31 +42,65 @@ class Evidence:
         return replace(self, pricing=replace(self.pricing, when=day))
 
     def with_runs(self, logged: LoggedRuns) -> "Evidence":
-        """With these runs or, if their model changed, those since, once they are enough."""
-        if logged.runs and (paired := Paired.of(logged)):
+        """With these runs or, if their model or their cost has changed, those since, once they are enough."""
+        if not logged.runs:
+            return replace(self, logged=None)
+        if paired := Paired.of(logged):
             return replace(self, logged=paired.own_runs(0), paired=paired)
-        if not logged.runs or (changed := logged.model_changed_at()) is None:
-            return replace(self, logged=logged if logged.runs else None)
-        recent = logged.where(logged.started_s >= changed)
-        if recent.runs < MIN_RUNS_SINCE:
-            new, old = (np.nansum(each.stages.usd) / each.runs for each in (recent, logged))
-            change = float(new / old - 1) if old else 0.0
-            doubt = Doubt(Note(Kind.FEW_ON_NEW_MODEL, runs=recent.runs), None, max(-change, 0), max(change, 0))
-            return replace(self, logged=logged, doubts=(*self.doubts, doubt))
-        note = Note(Kind.MODEL_CHANGED, day=datetime.fromtimestamp(changed, UTC).date(), runs=recent.runs)
+        found = replace(self, logged=logged)
+        if swapped := logged.model_changed_at():
+            enough = logged.where(logged.started_s >= swapped).runs >= MIN_RUNS_SINCE
+            return (
+                found._since(swapped, kind=Kind.MODEL_CHANGED)
+                if enough
+                else found._unless(swapped, kind=Kind.FEW_ON_NEW_MODEL)
+            )
+        if shifted := logged.priced_on(self.pricing.day).shifted_at():
+            # Less than a month of dearer runs may be a passing spell.
+            last_month = (logged.started_s.max() // DAY_S + 1 - DAYS_IN_MONTH) * DAY_S
+            if (start := min(shifted, last_month)) > logged.started_s.min():
+                found = found._since(start, kind=Kind.RUNS_CHANGED)
+            return found._unless(shifted, kind=Kind.RUNS_CHANGED_LATELY) if shifted > start else found
+        return found
+
+    def _since(self, moment: float, kind: Kind) -> "Evidence":
+        """With only the runs from this moment on."""
+        assert self.logged
+        recent = self.logged.where(self.logged.started_s >= moment)
+        note = Note(kind, day=datetime.fromtimestamp(moment, UTC).date(), runs=recent.runs)
         return replace(self, logged=recent, notes=(note,))
 
+    def _unless(self, moment: float, kind: Kind) -> "Evidence":
+        """With the doubt that the runs from this moment on may be the ones that stand for next month."""
+        assert self.logged
+        every = self.logged.priced_on(self.pricing.day)
+        recent = every.where(every.started_s >= moment)
+        new, old = (float(np.nansum(each.stages.usd)) / each.runs for each in (recent, every))
+        change = new / old - 1 if old else 0.0
+        note = Note(kind, day=datetime.fromtimestamp(moment, UTC).date(), runs=recent.runs, new=new, old=old)
+        return replace(self, doubts=(*self.doubts, Doubt(note, None, max(-change, 0), max(change, 0))))
+
     def with_volume(self, logged: LoggedRuns, end_s: float) -> "Evidence":
-        """From the runs in the last month of a log that ends at this time. A few days say little of a month."""
+        """From the runs in the last month of a log that ends at this time."""
         logged = self.logged if self.paired and self.logged else logged
         days = np.floor(logged.started_s[logged.attempt == 1] / DAY_S)
         if np.isnan(days).any():
             return self
         last = math.floor(end_s / DAY_S)
         seen = int(min(last - days.min() + 1, DAYS_IN_MONTH))
-        volume, off = float(round((days > last - seen).sum() * DAYS_IN_MONTH / seen)), MIN_DAYS / seen
-        short = [Doubt(Note(Kind.FEW_DAYS, days=seen), None, 1 - 1 / off, off - 1)] * (off > 1)
-        return replace(self, volume=(volume, seen), doubts=(*self.doubts, *short))
+        return replace(self, volume=(float(round((days > last - seen).sum() * DAYS_IN_MONTH / seen)), seen))
+
+    def doubts_about_volume(self, task: Task) -> tuple[Doubt, ...]:
+        """A few days of a log say little of a month, and a busier log puts the sheet's volume in doubt."""
+        if not (self.volume and task.monthly_volume):
+            return ()
+        (logged, days), most = self.volume, task.monthly_volume_p95 or task.monthly_volume
+        if days < MIN_DAYS:
+            short = Doubt(Note(Kind.FEW_DAYS, days=days), None, 1 - days / MIN_DAYS, MIN_DAYS / days - 1)
+            return (short,) * (task.monthly_volume == logged)
+        busier = logged - 2 * math.sqrt(logged * DAYS_IN_MONTH / days) > BUSIER * most
+        note = Note(Kind.LOG_IS_BUSIER, logged=logged, days=days, volume=task.monthly_volume)
+        return (Doubt(note, None, 0.0, logged / task.monthly_volume - 1),) * busier
 
     def thinned(self, max_runs: int) -> "Evidence":
         """With a sample of the runs, for sliders and searches."""

@@ -7,11 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from loopcalc.model.prices import DAY_S
 from loopcalc.model.runs import Bools, Floats, Ints, Stage, Stages
+from loopcalc.model.steady import steady_from
 
 RECENT_RUNS = 9
 MIN_RUNS_BEFORE = 10
 PURITY = 0.9
+MIN_DAYS_SEEN, MIN_RUNS_SINCE = 14, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,3 +116,14 @@ class LoggedRuns:
         before = current[max(0, split - 20 * MIN_RUNS_BEFORE) : split]
         is_change = current[split:].mean() >= PURITY and before.mean() <= 1 - PURITY
         return float(started[order[split]]) if is_change else None
+
+    def shifted_at(self) -> float | None:
+        """The start of the day on which a run's cost or its attempts last moved beyond noise, if enough runs follow."""
+        days = np.floor(self.started_s[self.attempt == 1] / DAY_S)
+        if np.isnan(days).any() or len(np.unique(days)) < MIN_DAYS_SEEN:
+            return None
+        runs = np.bincount(day := (days - days.min()).astype(int))
+        sums = (np.bincount(day[self.run], each) for each in (np.nan_to_num(self.stages.usd), None))
+        shifts = (steady_from(each / np.maximum(runs, 1), runs.astype(float)) for each in sums)
+        latest = max((each for each in shifts if each and runs[each:].sum() >= MIN_RUNS_SINCE), default=None)
+        return latest and float(days.min() + latest) * DAY_S

@@ -82,6 +82,8 @@ class OwnPrice(NamedTuple):
     rate: Rate
     from_date: date = date.min
     tier: str | None = None
+    blank: tuple[str, ...] = ()
+    """The rates that the row leaves empty."""
 
 
 class Tariff(NamedTuple):
@@ -210,12 +212,34 @@ def _day(year: int, month: int, day: int) -> date:
 
 @lru_cache(maxsize=4096)
 def _tariff(prices: Prices, model: str, when: datetime, tier: str | None) -> Tariff | None:
+    """The user's rows, with the discounts of genai-prices for the cache and the tiers that they leave out."""
+    listed = _listed_tariff(model, when, tier)
+    if not (
+        own := [row for row in _own_rows(prices, model) if row.from_date <= when.date() and row.tier in (tier, None)]
+    ):
+        return listed
+    rows = [row for row in own if row.tier == tier] or own
+    if rows[0].tier != tier and not listed and tier != "batch":
+        return None
+    latest, like = max(row.from_date for row in rows), _listed_tariff(model, when, rows[0].tier)
+    rates = (
+        _in_proportion(row, like.rates[0], listed.rates[0]) if like and listed else row.rate
+        for row in rows
+        if row.from_date == latest
+    )
+    return Tariff(rows[0].model, tuple(sorted(rates)), True)
+
+
+def _in_proportion(row: OwnPrice, like: Rate, wanted: Rate) -> Rate:
+    """The row stands to the result as the list's rate ``like`` it stands to the list's ``wanted`` one."""
+    own, old, new = (each._asdict() for each in (row.rate, like, wanted))
+    bases = {name: "input_mtok" if name in row.blank else name for name in own if name.endswith("_mtok")}
+    return row.rate._replace(**{name: own[base] * (new[name] / old[base]) for name, base in bases.items() if old[base]})
+
+
+@lru_cache(maxsize=4096)
+def _listed_tariff(model: str, when: datetime, tier: str | None) -> Tariff | None:
     """A batch call without a rate of its own pays the usual one. Any other tier may be dearer, and is then unknown."""
-    if own := [row for row in _own_rows(prices, model) if row.from_date <= when.date() and row.tier in (tier, None)]:
-        rows = [row for row in own if row.tier == tier] or (own if tier == "batch" else [])
-        latest = max((row.from_date for row in rows), default=None)
-        rates = tuple(sorted(row.rate for row in rows if row.from_date == latest))
-        return Tariff(rows[0].model, rates, True) if rows else None
     if not (found := _listed(model, when, tier)):
         return None
     listed = {name: price for name, price in vars(found.model_price).items() if price is not None}
@@ -224,7 +248,7 @@ def _tariff(prices: Prices, model: str, when: datetime, tier: str | None) -> Tar
         rate(start, **{name: _above(price, start) for name, price in listed.items()}) for start in sorted(starts)
     )
     tariff = Tariff(f"{found.provider.id} {found.model.id}", rates, False)
-    unlisted_tier = tier not in (None, "batch") and tariff == _tariff(prices, model, when, None)
+    unlisted_tier = tier not in (None, "batch") and tariff == _listed_tariff(model, when, None)
     return tariff if rates[0].input_mtok and not unlisted_tier else None
 
 

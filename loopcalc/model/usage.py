@@ -29,6 +29,12 @@ class Meaning(NamedTuple):
     tier: str | None = None
     in_total_twice: bool = False
     """Langfuse adds up all its keys for a total, even a dotted detail that another key includes."""
+    audio: bool = False
+    """Audio costs many times what text does, so its tokens leave a call unpriced."""
+
+    @property
+    def counts_tokens(self) -> bool:
+        return self.kind not in ("tier", "ignore", "unknown")
 
 
 def _words(key: str) -> set[str]:
@@ -68,6 +74,7 @@ def meaning(*path: str) -> Meaning:
         inclusive=bool(words & {"prompt", "completion"}) or "gen_ai" in whole,
         tier=next((tier for tier in TIERS if tier in words), None),
         in_total_twice=in_langfuse and "." in path[-1] and is_detail,
+        audio="audio" in words and not words & _NO_TOKENS,
     )
 
 
@@ -108,5 +115,5 @@ class Usage(NamedTuple):
             input += sum(value for key, _, value in counts if key.kind == "input_part")
             output = output if output is None else max(output, (count("total") or 0) - input)
         tiers = [value if key.kind == "tier" else value and key.tier for key, _, value in given]
-        unknown = tuple(name for key, name, value in counts if key.kind == "unknown" and value)
+        unknown = tuple(name for key, name, value in counts if (key.kind == "unknown" or key.audio) and value)
         return cls(input, output, read, write, hour, next((tier for tier in tiers if tier in TIERS), None), unknown)

@@ -76,7 +76,7 @@ def _what_matters(state: State) -> Answer:
 
 def _advice(state: State) -> Answer:
     best = plan.plan([state.chosen], with_rescues=False)[0]
-    yield from (*choices.advice(best), *choices.frontier(best), choices.ladders(best))
+    yield from (*choices.advice(best), *choices.frontier(best), *choices.ladders(best))
     before, after = (state.chosen[1].with_exits(task)[0] for task in (state.task, best.planned))
     if vars(before) != vars(after):
         yield Action("Apply this advice", lambda: [best.planned], advised=True)

@@ -115,7 +115,7 @@ def _of_response(response: Mapping[str, Any]) -> tuple[str | None, Usage]:
         raise InputError("response has no usage that is known. Give the model and the tokens instead.") from None
     tokens = (counts.get(f"{kind}_tokens") for kind in ("input", "output", "cache_read", "cache_write"))
     tier = next((each for each in (response.get("service_tier"), usage.get("service_tier")) if each in TIERS), None)
-    others = tuple(name for name, count in counts.items() if count and not name.endswith("_tokens"))
+    others = tuple(name for name, count in counts.items() if count and ("audio" in name or "_tokens" not in name))
     model = response.get("model") or response.get("model_version") or response.get("modelVersion")
     return model, Usage._make((*tokens, counts.get("cache_write_1h_tokens") or 0, tier, others))
 

@@ -6,10 +6,8 @@ from typing import NamedTuple
 from loopcalc.notes import Kind, Note
 from loopcalc.planning.gates import Gates, lacks_for_bill
 from loopcalc.planning.policy import Policy, Search, plainness
-from loopcalc.planning.sampling import WITHIN, wilson
+from loopcalc.planning.sampling import SAME_COST, WITHIN, wilson
 
-SAME_COST = 0.005
-"""A smaller saving is not worth a change."""
 MAX_UNSEEN_LOSS = 0.03
 MIN_RUNS_AFFECTED = 6
 

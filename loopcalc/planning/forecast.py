@@ -95,7 +95,7 @@ class Forecast(Result):
     runs: int | None
     sources: dict[str, str]
     notes: tuple[Note, ...]
-    warnings: tuple[Note, ...] = via(lambda self: tuple(each.note for each in self.evidence.doubts))
+    warnings: tuple[Note, ...]
     """Those of the notes that are doubts about the data."""
     own_columns: dict[str, str] = via(lambda self: dict(self.inputs.own_columns))
     inputs: Task = unlisted()
@@ -273,6 +273,7 @@ def forecast(loop: Loop) -> Forecast:
         runs=round(table.measured_runs) if table.measured_runs else None,
         sources=table.sources._asdict(),
         notes=_notes(loop),
+        warnings=loop.warnings,
         inputs=loop.task,
         evidence=loop.evidence,
         runs_per_month=billing.runs,

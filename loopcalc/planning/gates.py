@@ -13,6 +13,7 @@ from loopcalc.model.agent import is_agent
 from loopcalc.model.runs import STAGES, known, mean, or_nan
 from loopcalc.model.task import Basis, Task
 from loopcalc.notes import Kind, Note
+from loopcalc.planning.billing import Billing
 from loopcalc.planning.burst import Burst, burst
 from loopcalc.planning.judge import judge
 from loopcalc.planning.uncertainty import doubted
@@ -175,12 +176,12 @@ def _against_limit(name: str, kind: Kind, value: float, limit: float, basis: Bas
 
 def _in_doubt(gate: Gate, loop: Loop, firm: Callable[[], float]) -> Gate:
     """Unknown if the doubts about the log could turn it. ``firm`` gives its value without them."""
-    (lower, higher), limit = doubted(loop.evidence.doubts, gate.gate), gate.limit or 0
+    (lower, higher), limit = doubted(loop.doubts, gate.gate), gate.limit or 0
     if not (lower or higher) or not (
         firm() * (1 + higher) > limit if gate.status == "pass" else firm() * (1 - lower) <= limit
     ):
         return gate
-    own = (doubt for doubt in loop.evidence.doubts if gate.gate in doubt.gates)
+    own = (doubt for doubt in loop.doubts if gate.gate in doubt.gates)
     largest = max(own, key=lambda doubt: doubt.lower + doubt.higher)
     return replace(gate, status="unknown", detail=Note(Kind.IN_DOUBT, detail=gate.detail, doubt=largest.note))
 
@@ -234,7 +235,7 @@ def cost(loop: Loop) -> Gate:
     if limit is not None and not math.isnan(value) and (value > limit or not loop.table.unpriced):
         kind = Kind.CEILING_BILL if basis == "ceiling" else Kind.BILL
         gate = _against_limit("cost", kind, value, limit, basis, loop.billing.on("ceiling"))
-        firm = replace(loop.billing, uncertainty=replace(loop.uncertainty, doubts=()))
+        firm = Billing(loop.task, replace(loop.uncertainty, doubts=()))
         return gate if loop.task.hand_over_at_budget else _in_doubt(gate, loop, firm.on)
     needs = _blank(loop.task, "monthly_budget_usd") + lacks_for_bill(loop)
     return Gate("cost", "unknown", Note(Kind.NEEDS, columns=needs), value, limit, basis=basis)

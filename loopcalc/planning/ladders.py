@@ -13,7 +13,7 @@ from loopcalc.model.ladders import MIN_SHARED, Paired
 from loopcalc.model.replay import MIN_CHECKED
 from loopcalc.model.runs import Floats, Ints, or_nan, spread
 from loopcalc.planning.loop import Loop
-from loopcalc.planning.sampling import BEYOND_NOISE, WITHIN
+from loopcalc.planning.sampling import SAME_COST, WITHIN, beyond_noise
 
 MAX_MODELS, MAX_STEPS, MAX_CAP, MAX_INPUTS = 12, 3, 8, 2000
 FOLDS, REPEATS = 5, 4
@@ -150,13 +150,20 @@ class Ladders:
         for count in range(1, MAX_STEPS + 1):
             if len(able := np.flatnonzero(allowed & enough & (models == count))):
                 best = int(able[cost[able].argmin()])
-                chosen = best if chosen is None or self._saves(best, chosen, kept) else chosen
-        return chosen or 0
+                worth_it = chosen is None or cost[best] < (1 - WORTH_A_MODEL) * cost[chosen]
+                chosen = (
+                    best
+                    if chosen is None or (worth_it and beyond_noise(-self._gains(best, chosen, kept)[COST]))
+                    else chosen
+                )
+        as_cheap = np.flatnonzero(allowed & enough & (cost <= cost[chosen or 0] * (1 + SAME_COST)))
+        better = int(as_cheap[right[as_cheap].argmax()]) if len(as_cheap) else 0
+        return better if beyond_noise(self._gains(better, chosen or 0, kept)[RIGHT]) else chosen or 0
 
-    def _saves(self, one: int, other: int, kept: Floats) -> bool:
-        new, old = self._replayed(self._all[[one, other]])[:, COST][:, kept > 0]
-        noise = (old - new).std() * math.sqrt(len(old))
-        return bool((old - new).sum() > max(BEYOND_NOISE * noise, WORTH_A_MODEL * old.sum()))
+    def _gains(self, one: int, other: int, kept: Floats) -> Floats:
+        """By figure and input."""
+        new, old = self._replayed(self._all[[one, other]])[:, :, kept > 0]
+        return np.asarray(new - old)
 
     def _ladder(self, number: int) -> Ladder:
         return tuple(model for step in self._all[number] for model in self._steps[0][step])

@@ -12,7 +12,7 @@ from loopcalc.model.guessed import widest
 from loopcalc.model.outcome import Outcome
 from loopcalc.model.runs import QUICK_ROWS, RunTable
 from loopcalc.model.task import Task
-from loopcalc.notes import Note
+from loopcalc.notes import Doubt, Note
 from loopcalc.planning import burst, ways_out
 from loopcalc.planning.billing import Billing
 from loopcalc.planning.uncertainty import Uncertainty
@@ -80,8 +80,16 @@ class Loop:
         return Loop(self.task.what_if(**changes), self.evidence, uncertainty, self.assumed)
 
     @property
+    def doubts(self) -> tuple[Doubt, ...]:
+        return self.evidence.doubts + self.billing.volume_doubts
+
+    @property
+    def warnings(self) -> tuple[Note, ...]:
+        return tuple(each.note for each in self.doubts)
+
+    @property
     def notes(self) -> tuple[Note, ...]:
-        return *(each.note for each in self.evidence.doubts), *self.evidence.notes, *self.assumed, *self.table.notes
+        return *self.warnings, *self.evidence.notes, *self.assumed, *self.table.notes
 
     @property
     def outcome(self) -> Outcome:
@@ -93,7 +101,7 @@ class Loop:
 
     @cached_property
     def billing(self) -> Billing:
-        return Billing(self.task, self.outcome, self.uncertainty)
+        return Billing(self.task, self.uncertainty, self.evidence.doubts_about_volume(self.task))
 
 
 def loops(inputs: Inputs) -> Iterator[Loop]:

@@ -11,12 +11,13 @@ from loopcalc.model.ladders import MIN_SHARED
 from loopcalc.model.runs import or_nan
 from loopcalc.model.task import LARGEST, Basis, Task, check_names
 from loopcalc.notes import Kind, Note
-from loopcalc.planning.choice import SAME_COST, Choice, no_policy, own_best
+from loopcalc.planning.choice import Choice, no_policy, own_best
 from loopcalc.planning.forecast import Bill, Forecast, Total, advice, attempts_of, forecast, total_of
 from loopcalc.planning.gates import Gates
 from loopcalc.planning.ladders import Optimism, comparable
 from loopcalc.planning.loop import Loop
 from loopcalc.planning.policy import Policy, Search, frontier, plainness
+from loopcalc.planning.sampling import SAME_COST
 from loopcalc.planning.shared_budget import Funding, Portfolio, SharedBudget
 from loopcalc.planning.ways_out import Rescue, best_of, rescues
 from loopcalc.results import Range, Result, Results, product, unlisted, via

@@ -16,7 +16,7 @@ from loopcalc.model.task import Basis, Task
 from loopcalc.planning import gates
 from loopcalc.planning.ladders import Ladder, Ladders, Optimism, comparable
 from loopcalc.planning.loop import Loop
-from loopcalc.planning.sampling import BEYOND_NOISE
+from loopcalc.planning.sampling import beyond_noise
 from loopcalc.planning.ways_out import can_batch
 from loopcalc.results import Result, tidy, unlisted
 
@@ -261,7 +261,11 @@ class Search:
                     if policy and loop.table.sample:
                         figures = self._by_input(loop.outcome, loop.table.sample)
                         base, its_figures = plain.setdefault(cap, (policy, figures))
-                        policy = policy if base is policy or not base.allowed or _gains(figures - its_figures) else None
+                        policy = (
+                            policy
+                            if base is policy or not base.allowed or beyond_noise(figures - its_figures)
+                            else None
+                        )
                     yield policy
                     if cap >= task.cap and not any(steps[-1].shares["continued"] for steps in loop.outcome.parts):
                         break
@@ -306,11 +310,6 @@ class Search:
             for each in self.policies
         )
         self.policies[:] = filter(None, list(checked))
-
-
-def _gains(differences: Floats) -> bool:
-    """Whether any of these figures, each given input by input, is better beyond its noise."""
-    return bool((differences.sum(axis=1) > BEYOND_NOISE * np.sqrt((differences**2).sum(axis=1)) + 1e-12).any())
 
 
 def _spaced(values: Any, top: float) -> list[float]:

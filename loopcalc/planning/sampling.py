@@ -14,6 +14,8 @@ WITHIN = 0.01
 """A policy within this share of the most results is good enough."""
 BEYOND_NOISE = 2.33
 """Standard errors. A gain that comes from five runs or fewer never gets there."""
+SAME_COST = 0.005
+"""A smaller saving is not worth a change."""
 MAX_GROUPS = 64
 MIN_TO_RESAMPLE = 8
 MIN_IN_MONTH = 10
@@ -36,6 +38,11 @@ def middle(draws: Floats) -> tuple[float, float]:
     """The draws' p05 and p95."""
     ordered, edge = np.sort(draws), len(draws) // 20
     return float(ordered[edge - 1] + ordered[edge]) / 2, float(ordered[-edge - 1] + ordered[-edge]) / 2
+
+
+def beyond_noise(gains: Floats) -> bool:
+    """Whether gains that are given input by input, in one row or in any of several, add up to more than luck."""
+    return bool((gains.sum(axis=-1) > BEYOND_NOISE * np.sqrt((gains**2).sum(axis=-1)) + 1e-12).any())
 
 
 def wilson(share: float, runs: float) -> tuple[float, float]:

@@ -190,7 +190,7 @@ def sensitivity(task: Task, evidence: Evidence, quick: bool = False) -> Sensitiv
         wait_on_basis_ms=wait_on_basis(loop)[0],
         swings=tuple(swings),
         undecided=undecided,
-        warnings=tuple(each.note for each in evidence.doubts),
+        warnings=loop.warnings,
     )
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from loopcalc.logs.ledger import Ledger
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.runs import Bools, Floats, mean
+from loopcalc.model.steady import LOOKED_BACK, steady_from
 from loopcalc.notes import Kind, Note
 from loopcalc.planning.sampling import BEYOND_NOISE, WITHIN
-from loopcalc.reporting.steady import LOOKED_BACK, steady_from
 from loopcalc.reporting.task_month import TaskMonth
 from loopcalc.results import Result, unlisted
 

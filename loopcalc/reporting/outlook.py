@@ -8,9 +8,9 @@ import numpy as np
 
 from loopcalc.logs.ledger import Days, Ledger
 from loopcalc.model.runs import Floats
+from loopcalc.model.steady import steady_from
 from loopcalc.planning.forecast import Bill, chance_over
 from loopcalc.planning.sampling import scores
-from loopcalc.reporting.steady import steady_from
 from loopcalc.results import Result, unlisted, via
 
 USUAL_DRIFT, WIDEST = 0.15, 1.2
@@ -19,6 +19,8 @@ MIN_RUNS, MIN_ACTIVE = 20, 1 / 3
 """An earlier month with fewer runs, or with runs on under this share of as many days as this one, was a trial."""
 BURST_DAYS = 7
 """Daily spend that varies more than a count of runs would is taken to come in bursts this long."""
+UNLESS_IT_PASSES = -0.67
+"""The normal score below which a quarter of the draws lie."""
 MAX_UNPRICED = 0.05
 """Up to this share of the calls may lack a price, and is taken at the others' mean."""
 
@@ -82,5 +84,10 @@ def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | 
     counted = len(stretch) / max(days.runs[stretch].sum(), 1)
     luck = (counted + BURST_DAYS * max(scatter - counted, 0)) * (1 / seen[stretch].sum() + 1 / ahead)
     sigma = min(math.sqrt(math.log1p(luck) + _drift(days, ledger)), WIDEST)
-    draws = np.minimum(expected * np.exp(sigma * scores(5) - sigma**2 / 2), limit)
+    # A change of the last few days may be a job that runs once a month, and then next month is like this one.
+    like_this_month = np.average(daily[ledger.month], weights=seen[ledger.month]) * ahead
+    level = np.where(
+        (scores(6) < UNLESS_IT_PASSES) & (start is not None and len(stretch) < 7), like_this_month, expected
+    )
+    draws = np.minimum(level * np.exp(sigma * scores(5) - sigma**2 / 2), limit)
     return Outlook(name, budget, Bill.of(min(expected, limit), draws), None, since or None, draws)

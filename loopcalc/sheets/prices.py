@@ -78,7 +78,7 @@ def read_prices(path: StrPath) -> Prices:
             continue
         model, start, tier = values.pop("model"), values.pop("from_date", date.min), values.pop("service_tier", None)
         tier = "batch" if values.pop("batch", False) else tier
-        price = OwnPrice(model, rate(**values), start, tier)
+        price = OwnPrice(model, rate(**values), start, tier, tuple(name for name in RATES if name not in values))
         first, same = prices.setdefault((model.lower(), start, tier, price.rate.above_tokens), (number, price))
         if same.rate != price.rate:
             message = f"{model} has another price in row {first}. Give the later one a from_date."

@@ -189,6 +189,8 @@ def csv_records(lines: Iterable[str], header: Header, whole: bool = False) -> It
 def _text(path: Path, known: Collection[str]) -> tuple[Header, Iterable[list[str]]]:
     data = path.read_bytes()
     text = data.decode(encoding_of(data))
+    if not text.strip():
+        raise InputError(f"{path.name}: the file is empty.")
     header = find_text_header(text, known)
     return header, csv_records(io.StringIO(text, newline=""), header)
 

@@ -125,10 +125,16 @@ def frontier(each: TaskPlan) -> list[Block]:
     return [Picture(takeaway, plots.frontier, (each, figure)) for figure, takeaway in figures.items()]
 
 
-def ladders(each: TaskPlan) -> Grid:
+def ladders(each: TaskPlan) -> list[Block]:
     """Each one-model loop and the frontier, where the plan chooses among models."""
     known = {one.models: one for one in (*each.one_model_loops, *each.frontier) if one.models and not one.extrapolated}
-    return grid(sorted(known.values(), key=lambda one: one.cost_per_run_usd), LADDERS)
+    why = (
+        "A ladder that looks better here is not chosen if its gain could be luck, or if a further model saves under 5%."
+    )
+    return [
+        grid(sorted(known.values(), key=lambda one: one.cost_per_run_usd), LADDERS),
+        Text(why * bool(known), "note"),
+    ]
 
 
 def curve(shared: Portfolio) -> Picture:
@@ -190,7 +196,7 @@ def entry(each: TaskPlan, figures: list[Block]) -> list[Block]:
     harmless = " without more wrong answers" * any(way.passes for way in each.rescues)
     ways_out = "These ways out pass, each alone:" if best else f"No single way out passes{harmless}."
     detail: list[Block] = [Text(each.reason), Text(_settings(each), "code")] if each.chosen else []
-    detail += [ladders(each)] * bool(each.one_model_loops)
+    detail += ladders(each) if each.one_model_loops else []
     return [
         Heading(each.task),
         Text(each.answer),
