@@ -53,6 +53,14 @@ def _row(size, baseline, command, *arguments):
     return f"{command}, {size}", seconds, baseline[0], f"{baseline[1]}; {peak}"
 
 
+def many_tasks(seed):
+    with tempfile.TemporaryDirectory() as name:
+        sheet = _sheet(Path(name), 300, 3, seed)
+        forecast = process(BIN / "loopcalc", "forecast", sheet)[0], "the forecast command on the same"
+        for command in ("plan", "sensitivity"):
+            yield _row("300 tasks", forecast, command, sheet)
+
+
 def on_sheets(seed):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -172,13 +172,14 @@ def _against_pandas(what: str, path: Path) -> Row:
     return what, seconds, baseline, f"{peak:.2f} GB; pandas {its_peak:.2f} GB"
 
 
-def run() -> Iterator[Row]:
+def run(sizes: tuple[float, ...] = (0, 1)) -> Iterator[Row]:
+    """Each size is a share of the largest log, and at least 1,000 rows."""
     for write, name, title, most in (
         (write_plain_log, "log.csv", "plain CSV", 2_000_000),
         (write_otlp, "otlp.jsonl", "OTLP", 400_000),
         (write_langfuse, "log.jsonl", "Langfuse JSONL", 2_000_000),
     ):
-        for rows in (1_000, most):
+        for rows in (max(int(size * most), 1000) for size in sizes):
             with tempfile.TemporaryDirectory() as folder:
                 write(path := Path(folder, name), rows, tasks=30, seed=1)
                 yield _against_pandas(f"observe, {rows:,} rows of {title}", path)

@@ -77,9 +77,10 @@ def _settle(tab):
     tab.wait_for_function(idle, timeout=600_000)
 
 
-def run(seed):
+def run(seed, only=None):
     sizes = {"5 tasks, cap 3": (5, 3, 0), "1,000 tasks, cap 3": (1000, 3, 0), "5 tasks, cap 50": (5, 50, 0)}
     sizes |= {"1,000 rows": (1, 3, 1000), "2,000,000 rows": (1, 3, 2_000_000)}
+    sizes = {name: sizes[name] for name in only or sizes}
     with tempfile.TemporaryDirectory() as folder:
         notebooks = Path(folder, "notebooks")
         with browser.lab(folder) as address, browser.page() as tab:
@@ -102,8 +103,7 @@ def run(seed):
                     tab.get_by_role("button", name=title, exact=True).click()
                     _settle(tab)
                     tab.wait_for_timeout(1000)
-                    keys = ("Home", "End") if title in ("Designs", "Ways out") else ("PageDown", "PageUp")
-                    ours, theirs = _seconds(tab, 1, columns[bool(rows)], keys), _seconds(tab, 0, "nothing")
+                    ours, theirs = _seconds(tab, 1, columns[bool(rows)]), _seconds(tab, 0, "nothing")
                     yield f"{title}, {size}", ours, theirs, "a slider that does no work"
                 tab.evaluate("jupyterapp.commands.execute('docmanager:save')")
                 tab.evaluate("jupyterapp.serviceManager.sessions.shutdownAll?.()")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
+from loopcalc import progress
 from loopcalc.errors import InputError
 from loopcalc.logs import audit as _audit
 from loopcalc.logs import backtest as _backtest
@@ -22,7 +23,7 @@ from loopcalc.planning import judge as _judge
 from loopcalc.planning import plan as _plan
 from loopcalc.planning import sensitivity as _sensitivity
 from loopcalc.planning.loop import loops
-from loopcalc.planning.verdict import Verdict, screen
+from loopcalc.planning.verdict import screen
 from loopcalc.results import Results
 from loopcalc.sheets.labels import read_labels
 from loopcalc.sheets.prices import as_prices
@@ -118,6 +119,7 @@ def read_inputs(
     return inputs
 
 
+@progress.shown("Testing the gates")
 def gates(
     tasks: Sheet = None,
     log: LogSource = None,
@@ -149,10 +151,11 @@ def gates(
     >>> loopcalc.gates("data/tasks.csv")[3].gates.cost.flip
     'fits if at most 1,111 of 3,000 items enter the loop, or at cap 1'
     """
-    found: tuple[Verdict, ...] = tuple(screen(*each) for each in read_inputs(tasks, log, labels, prices, basis))
+    found = tuple(screen(*each) for each in progress.counted(read_inputs(tasks, log, labels, prices, basis)))
     return found[0] if isinstance(tasks, Task) else Results(found)
 
 
+@progress.shown("Forecasting")
 def forecast(
     tasks: Sheet = None, log: LogSource = None, *, labels: LabelSource = None, prices: PriceSource = None
 ) -> Any:
@@ -182,6 +185,7 @@ def forecast(
     return found[0] if isinstance(tasks, Task) else _forecast.Forecasts(tuple(found), _forecast.total_of(found))
 
 
+@progress.shown("Summing up")
 def observe(log: LogSource, *, save: StrPath | None = None) -> _observe.Observation:
     """What happened in this log?
 
@@ -210,6 +214,7 @@ def observe(log: LogSource, *, save: StrPath | None = None) -> _observe.Observat
     return _observe.observe(read)
 
 
+@progress.shown("Reading the labels")
 def judge(labels: LabelSource, *, min_agreement: float = 0.8) -> Results[_judge.Judgement]:
     """Can the evaluator be trusted?
 
@@ -233,6 +238,7 @@ def judge(labels: LabelSource, *, min_agreement: float = 0.8) -> Results[_judge.
     return Results(tuple(replace(_judge.judge(each), min_agreement=min_agreement) for each in as_labels(labels)))
 
 
+@progress.shown("Varying the inputs")
 def sensitivity(
     tasks: Sheet = None,
     log: LogSource = None,
@@ -258,9 +264,11 @@ def sensitivity(
     >>> loopcalc.sensitivity("data/tasks.csv")[3].swings[0].input
     'generation_cost_usd'
     """
-    return Results(tuple(_sensitivity.sensitivity(*each) for each in read_inputs(tasks, log, labels, prices, basis)))
+    inputs = read_inputs(tasks, log, labels, prices, basis)
+    return Results(tuple(_sensitivity.sensitivity(*each) for each in progress.counted(inputs)))
 
 
+@progress.shown("Planning")
 def plan(
     tasks: Sheet = None,
     log: LogSource = None,
@@ -295,6 +303,7 @@ def plan(
     return _plan.plan(read_inputs(tasks, log, labels, prices, basis), budget, max_attempts)
 
 
+@progress.shown("Comparing")
 def compare(
     tasks: Sheet = None,
     log: LogSource = None,
@@ -325,6 +334,7 @@ def compare(
     return (_compare.under_each_risk if risks else _compare.compare)(read_inputs(tasks, log, labels, prices))
 
 
+@progress.shown("Auditing")
 def audit(log: LogSource, tasks: Sheet = None) -> Results[_audit.TaskAudit]:
     """Is the loop misbehaving?
 
@@ -347,6 +357,7 @@ def audit(log: LogSource, tasks: Sheet = None) -> Results[_audit.TaskAudit]:
     return _audit.audit(read, rows, doubts=_unread(rows or (), read.prices))
 
 
+@progress.shown("Backtesting")
 def backtest(log: LogSource) -> _backtest.Backtest:
     """How well would forecasts from part of this log have predicted the rest?
 

@@ -26,6 +26,10 @@ def signed(value: float | None) -> str:
     return ("+" if value is not None and round(value, 2) > 0 else "") + cents(value)
 
 
+def four_figures(value: float) -> float:
+    return float(f"{value:.4g}")
+
+
 def typed(value: object) -> str:
     """A value as it is typed into a sheet."""
     if isinstance(value, bool):

@@ -37,6 +37,15 @@ def work(tab, folder):
     expect(book.locator(".lc-screen")).to_contain_text("$32.40 a month, budget $40.00")
     expect(status).to_contain_text("candidate")
 
+    # A tab's slow part follows once the slider rests, and is of its last position.
+    click("What matters")
+    expect(book.locator(".lc-screen")).to_contain_text("verdict flips at")
+    for _ in range(3):
+        handle.press("ArrowRight")
+    expect(volume).to_have_value("1200")
+    expect(book.locator(".lc-screen tr", has_text="monthly_volume")).to_contain_text("900 to 1,500")
+    click("Gates")
+
     loopcalc.write_tasks([BASE.replace(task="$5 or $6 <i>", monthly_budget_usd=25)], folder / "mine.csv")
     open_file("a task sheet", folder / "mine.csv")
     click("Discard them and open")

@@ -44,7 +44,7 @@ def test_a_change_that_has_lasted_a_month_leaves_the_older_runs_out(log):
 
 
 def test_a_younger_change_is_a_doubt(log):
-    task, changed = bare(monthly_volume=300, monthly_budget_usd=55), log(daily([0.1] * 80 + [0.2] * 10))
+    task, changed = bare(monthly_volume=300, monthly_budget_usd=60), log(daily([0.1] * 80 + [0.2] * 10))
     bill = loopcalc.forecast(task, changed).monthly_cost_usd
     assert bill.expected == pytest.approx(300 * (20 * 0.1 + 10 * 0.2) / 30)
     assert 60 <= bill.p95 < 70

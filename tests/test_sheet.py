@@ -107,7 +107,7 @@ def test_all_problems_are_reported_together(read):
         ("tsak,max_attempts\na,1", "no column is named task. Did you mean tsak"),
         ('task,passed_on_attempt,never_passed\na,"100,200",1', "one count or two"),
         ("task\n", "no rows"),
-        ("", "no column is named task"),
+        ("", "the file is empty"),
         ("task\n" + "\n".join(map(str, range(10_001))), "limit of 10,000"),
     ],
     ids=lambda value: value[:30],

@@ -15,6 +15,7 @@ from loopcalc.model.runs import Floats, or_nan
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 from loopcalc.planning.forecast import forecast
 from loopcalc.planning.loop import Loop
+from loopcalc.progress import counted
 from loopcalc.results import Result, Results, ratio
 
 WAYS = ("from_two_attempts", "as_shipped", "from_one_attempt", "independent")
@@ -116,7 +117,7 @@ def backtest(log: Log) -> Backtest:
     left_out = {name: float(predicted[(off.sum(axis=1) - off[:, at]).argmin(), at]) for at, name in enumerate(long)}
 
     records = []
-    for name, rates in loops.items():
+    for name, rates in counted([*loops.items()]):
         task, logged = Task(task=name, max_attempts=len(rates)), log.attempts(name).thinned(MAX_RUNS)
         seeds = range(SPLITS if len(np.unique(logged.input)) >= MIN_INPUTS else 0)
         splits = [_split(task, Pricing(log.prices), logged, seed) for seed in seeds]

@@ -61,6 +61,7 @@ class Database:
         )
         weakref.finalize(connection, shutil.rmtree, folder, ignore_errors=True)
         connection.execute("SET GLOBAL TimeZone = 'UTC'; SET python_enable_replacements = false")
+        connection.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
         return cls(connection, folder)
 
     def fork(self) -> "Database":

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from loopcalc.formatting import four_figures
 from loopcalc.logs.database import literal
 from loopcalc.logs.log import Log
 from loopcalc.model.costs import Pricing
@@ -46,7 +47,7 @@ def _task(log: Log, name: str) -> Task:
         columns["generation_model"] = evidence.paired.models[0]
     if any(each.any() for each in logged.overhead):
         ms, usd = (each[logged.attempt == 1] for each in logged.overhead)
-        columns |= _times("overhead", ms) | {"overhead_cost_usd": optional(_short(mean(usd)))}
+        columns |= _times("overhead", ms) | {"overhead_cost_usd": optional(four_figures(mean(usd)))}
     task = Task(task=name, **columns)
     priced = Evidence(evidence.pricing).table(task, SMALL_ROWS).bounds
     for stage in STAGES:
@@ -54,18 +55,14 @@ def _task(log: Log, name: str) -> Task:
         shares = np.bincount(np.minimum(logged.attempt, task.cap) - 1) / len(logged.attempt)
         from_tokens = shares @ [bound[stage].usd for bound in priced]
         if not math.isnan(measured) and not abs(from_tokens - measured) <= CLOSE * measured:
-            columns[f"{stage}_cost_usd"] = _short(measured)
+            columns[f"{stage}_cost_usd"] = four_figures(measured)
     return Task(task=name, **columns)
-
-
-def _short(value: float) -> float:
-    return float(f"{value:.4g}")
 
 
 def _times(stage: str, ms: Floats) -> dict[str, float]:
     known = ms[np.isfinite(ms)]
     levels = (50, 95) if len(known) else ()
-    return {f"{stage}_p{level}_ms": _short(float(np.percentile(known, level))) for level in levels}
+    return {f"{stage}_p{level}_ms": four_figures(float(np.percentile(known, level))) for level in levels}
 
 
 def _tokens(stage: str, rows: list[dict[str, Any]], logged: LoggedRuns) -> dict[str, Any]:

@@ -97,6 +97,11 @@ class Layout:
         places = (squashed(column[: dot.start()]) for dot in re.finditer(r"\.", column))
         return not set(map(squashed, self.paths["usage"])).isdisjoint(places)
 
+    def holds_count(self, column: str) -> bool:
+        """Whether this column is a token count that goes into the usage record, and so through no field's check."""
+        named = squashed(column) in map(squashed, self.paths.get("usage", ()))
+        return (named or self.holds_usage(column)) and meaning(column).kind not in ("tier", "ignore", "unknown")
+
     @cached_property
     def keys(self) -> dict[str, frozenset[str]]:
         return branches(frozenset(path for paths in self.paths.values() for path in paths))

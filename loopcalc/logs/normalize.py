@@ -14,7 +14,6 @@ from loopcalc.logs.fields import NUMERIC, kind
 from loopcalc.logs.mapping import Layout, branches, is_index, squashed
 from loopcalc.logs.otlp import is_batch
 from loopcalc.logs.records import Record
-from loopcalc.model.usage import meaning
 from loopcalc.sheets import cells, dates
 
 MAX_CELL_CHARACTERS = 64
@@ -39,15 +38,15 @@ def clean_copies(
 
 
 _holds_usage = lru_cache(maxsize=4096)(Layout.holds_usage)
+_holds_count = lru_cache(maxsize=4096)(Layout.holds_count)
 
 
 def _clean(record: Record, layout: Layout) -> Record:
     clean: Record = {}
     for key, value in record.items():
+        value = _count(value) if isinstance(value, str) and _holds_count(layout, key) else value
         if _holds_usage(layout, key):
-            clean[key] = (
-                _count(value) if isinstance(value, str) and meaning(key).counts_tokens else _pruned(value, WHOLE)
-            )
+            clean[key] = _pruned(value, WHOLE)
         elif (paths := layout.columns.get(column := squashed(key))) and clean.get(column) in (None, ""):
             if column == "attributes" and isinstance(inner := _decoded(value), dict):
                 paths |= {name for name in inner if _holds_usage(layout, f"attributes.{name}")}

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from loopcalc import progress
 from loopcalc.errors import InputError
 from loopcalc.logs import attempts, calls, duplicates, fields, otlp, price_notes, pricing, runs, scans, traces, usage
 from loopcalc.logs.database import Database
@@ -15,46 +16,52 @@ from loopcalc.logs.loading import Loader
 from loopcalc.logs.log import Accounting, Log, Reason
 from loopcalc.logs.mapping import Layout, Mapping
 from loopcalc.logs.numbering import number_attempts
-from loopcalc.logs.progress import progress
 from loopcalc.logs.sources import Source, find, sources
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.prices import Prices
 from loopcalc.notes import Kind
 
 
+@progress.shown("Reading the log")
 def load(source: Any, mapping: Mapping, prices: Prices) -> Log:
     others: list[Path] = []
     found = find(source, others)
     db = Database.new()
     db.run(fields.SETUP + scans.SETUP + otlp.SETUP)
     db.doubt([file.name for file in others if file not in found], Kind.FILES_NOT_READ)
-    with progress(db) as step:
-        problems: list[str] = []
-        groups: dict[tuple[Layout, scans.Scan | None], list[Source]] = {}
-        for one, name in zip(found, _names(found), strict=True):
-            try:
-                for part in sources(one, name, mapping, db):
-                    groups.setdefault((part.layout, part.scan), []).append(part)
-            except InputError as error:
-                problems += error.problems
-        loader = Loader(db, mapping, problems)
-        size = sum(part.size for group in groups.values() for part in group)
-        for group in groups.values():
-            step("Reading", 0.7 * sum(part.size for part in group) / size)
-            loader.load(group)
-        db.clear_scratch()
-        problems = problems or [*db.pages.problems(), *loader.unmatched(_names(found))]
-        if problems:
-            raise InputError(*dict.fromkeys(problems))
-        db.assume(loader.formats - {"plain log"}, Kind.READ_AS, formats=loader.formats)
-        db.reasons += [Reason("skipped", rows, why) for why, rows in db.passed_over.items() if rows]
+    problems: list[str] = []
+    groups: dict[tuple[Layout, scans.Scan | None], list[Source]] = {}
+    for one, name in zip(found, _names(found), strict=True):
+        try:
+            for part in sources(one, name, mapping, db):
+                groups.setdefault((part.layout, part.scan), []).append(part)
+        except InputError as error:
+            problems += error.problems
+    loader = Loader(db, mapping, problems)
+    size = sum(part.size for group in groups.values() for part in group)
+    done = 0.0
+    for group in groups.values():
+        _follow(db, done, share := 0.7 * sum(part.size for part in group) / size)
+        loader.load(group)
+        done += share
+    db.clear_scratch()
+    problems = problems or [*db.pages.problems(), *loader.unmatched(_names(found))]
+    if problems:
+        raise InputError(*dict.fromkeys(problems))
+    db.assume(loader.formats - {"plain log"}, Kind.READ_AS, formats=loader.formats)
+    db.reasons += [Reason("skipped", rows, why) for why, rows in db.passed_over.items() if rows]
 
-        step("Linking", 0.2)
-        db.make_room(loader.rows.total())
-        _link(db, mapping, loader.rows.keys())
-        step("Pricing", 0.1)
-        files = tuple(one for one in found if isinstance(one, Path))
-        return _Linked(db, mapping, loader.rows.total() + db.passed_over.total(), files).log(prices)
+    _follow(db, 0.7, 0)
+    db.make_room(loader.rows.total())
+    _link(db, mapping, loader.rows.keys())
+    _follow(db, 0.85, 0)
+    files = tuple(one for one in found if isinstance(one, Path))
+    return _Linked(db, mapping, loader.rows.total() + db.passed_over.total(), files).log(prices)
+
+
+def _follow(db: Database, done: float, share: float) -> None:
+    """Before a step that is this share of the work."""
+    progress.follow(lambda: done + share * max(db.connection.query_progress(), 0) / 100)
 
 
 def _link(db: Database, mapping: Mapping, loaded: Collection[str]) -> None:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from loopcalc.logs.database import Database, literal, literals, quoted
 from loopcalc.logs.fields import OBJECTS
 from loopcalc.logs.mapping import Layout, branches, is_index, squashed
-from loopcalc.model.usage import meaning
 from loopcalc.sheets.table import TOTAL, Header
 
 SETUP = """
@@ -46,7 +45,7 @@ class Scan:
         flat_usage = [column for column in self.columns if layout.holds_usage(column)]
         columns, options = self._columns([*layout.keys, *flat_usage])
         file = "file_index" if locations[0] else "0"
-        if self.function == "read_csv" and (odd := _typed_by_hand(layout, columns, flat_usage)):
+        if self.function == "read_csv" and (odd := _typed_by_hand(layout, columns)):
             file = f"CASE WHEN {odd} THEN error('a row is odd') ELSE {file} END"
         query = f"SELECT *, {file} AS _file FROM {self.source(locations, options)}"
         found: dict[str, list[str]] = {key: columns[key] for key in flat_usage if key not in layout.keys}
@@ -117,9 +116,9 @@ class Scan:
         return columns, f", columns = {_all_text(declared.values())}"
 
 
-def _typed_by_hand(layout: Layout, columns: dict[str, list[str]], flat_usage: list[str]) -> str:
+def _typed_by_hand(layout: Layout, columns: dict[str, list[str]]) -> str:
     """SQL for the rows of a CSV that need normalizing, though no field's check would say so."""
-    counts = [text for key in flat_usage if meaning(key).counts_tokens for text in columns[key]]
+    counts = [text for key, texts in columns.items() if layout.holds_count(key) for text in texts]
     odd = [f"NOT regexp_full_match({text}, '\\d*(\\.0)?')" for text in counts]
     if layout.table != "plain":
         read = [text for texts in columns.values() for text in texts]

@@ -32,10 +32,6 @@ class Meaning(NamedTuple):
     audio: bool = False
     """Audio costs many times what text does, so its tokens leave a call unpriced."""
 
-    @property
-    def counts_tokens(self) -> bool:
-        return self.kind not in ("tier", "ignore", "unknown")
-
 
 def _words(key: str) -> set[str]:
     return set(re.findall(r"[a-z0-9]+", re.sub(r"([a-z])([A-Z])", r"\1_\2", key).lower())) - _FILLER

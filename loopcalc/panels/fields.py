@@ -1,15 +1,15 @@
 """The sheet's columns as inputs: their labels and groups, what a change takes along, and why one cannot act."""
 
-import math
 from typing import Any, get_args
 
 import numpy as np
 
 from loopcalc.errors import did_you_mean
+from loopcalc.formatting import four_figures
 from loopcalc.model import costs
 from loopcalc.model.agent import is_agent
 from loopcalc.model.evidence import Evidence
-from loopcalc.model.runs import STAGES, mean
+from loopcalc.model.runs import STAGES, mean, optional
 from loopcalc.model.task import AT_LEAST, COLUMNS, Task
 from loopcalc.planning.gates import evaluability
 from loopcalc.planning.loop import Loop
@@ -177,11 +177,8 @@ def measured(loop: Loop) -> dict[str, Any]:
                 f"{stage}_p{level}_ms": np.nanpercentile(ms, level) for level in (50, 95) if np.isfinite(ms).any()
             }
             values[f"{stage}_cost_usd"] = mean(usd)
-    return {column: _short(values.get(column)) for column in measured_columns(loop)}
-
-
-def _short(value: Any) -> Any:
-    return value if not isinstance(value, float) else None if math.isnan(value) else float(f"{value:.4g}")
+    values = {name: optional(four_figures(each)) if isinstance(each, float) else each for name, each in values.items()}
+    return {column: values.get(column) for column in measured_columns(loop)}
 
 
 def why_idle(task: Task, evidence: Evidence, column: str) -> str:

@@ -16,6 +16,7 @@ from loopcalc.notes import Doubt, Note
 from loopcalc.planning import burst, ways_out
 from loopcalc.planning.billing import Billing
 from loopcalc.planning.uncertainty import Uncertainty
+from loopcalc.progress import counted
 
 LIMITS = {"evaluator_agreement", "min_agreement", "tolerated_latency_ms", "monthly_budget_usd"}
 VOLUMES = ("monthly_volume", "monthly_volume_p05", "monthly_volume_p95")
@@ -105,4 +106,4 @@ class Loop:
 
 
 def loops(inputs: Inputs) -> Iterator[Loop]:
-    return (Loop.of(task, evidence) for task, evidence in inputs)
+    return (Loop.of(task, evidence) for task, evidence in counted(inputs))

@@ -20,6 +20,7 @@ from loopcalc.planning.policy import Policy, Search, frontier, plainness
 from loopcalc.planning.sampling import SAME_COST
 from loopcalc.planning.shared_budget import Funding, Portfolio, SharedBudget
 from loopcalc.planning.ways_out import Rescue, best_of, rescues
+from loopcalc.progress import counted
 from loopcalc.results import Range, Result, Results, product, unlisted, via
 
 NOTABLE_CHANCE = 0.05
@@ -268,11 +269,11 @@ def plan(
     if budget is None:
         choices = (no_policy(search, shared=False) or own_best(search) for search in searches)
     else:
-        left_out = [no_policy(search, shared=True) for search in searches]
+        left_out = [no_policy(search, shared=True) for search in counted(searches)]
         portfolio = _shared(searches, left_out).share(budget)
         funded = {each.task: each for each in portfolio.funded}
         pairs = zip(searches, left_out, strict=True)
         choices = (why or _funded(search, funded.get(search.task.task)) for search, why in pairs)
-    chosen = zip(searches, choices, strict=True)
+    chosen = zip(counted(searches), choices, strict=True)
     plans = tuple(_task_plan(search, choice, budget is not None, with_rescues) for search, choice in chosen)
     return Plan(plans, total_of([each.forecast for each in plans], budget), portfolio)

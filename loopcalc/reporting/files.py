@@ -11,7 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from loopcalc import api, workbook
+from loopcalc import api, progress, workbook
 from loopcalc.display.html import STYLE
 from loopcalc.errors import InputError
 from loopcalc.formatting import escape_formula
@@ -51,6 +51,7 @@ def _fingerprint(path: Path) -> tuple[str, str]:
         return path.name, hashlib.file_digest(file, "sha256").hexdigest()
 
 
+@progress.shown("Working out the report")
 def contents(
     tasks: api.Sheet = None,
     log: api.LogSource = None,
@@ -203,6 +204,7 @@ def _is_replaceable(path: Path) -> bool:
     return not path.exists() or f'"{WRITTEN}": true'.encode() in path.read_bytes()
 
 
+@progress.shown("Writing the report")
 def report(
     tasks: StrPath | None = None, log: Any = None, *, out: StrPath, notebook: StrPath | None = None, **options: Any
 ) -> dict[str, Any]:

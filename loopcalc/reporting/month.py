@@ -15,6 +15,7 @@ from loopcalc.model.evidence import Inputs
 from loopcalc.model.task import logged_names
 from loopcalc.notes import Kind, Note
 from loopcalc.planning.forecast import Bill, Total, total_of
+from loopcalc.progress import counted
 from loopcalc.reporting.actions import Action, actions, saved_by
 from loopcalc.reporting.outlook import Outlook, outlook
 from loopcalc.reporting.task_month import Held, TaskMonth, task_month
@@ -144,7 +145,7 @@ def month_of(inputs: Inputs, ledger: Ledger, previous: Previous | None, invoice:
     names = logged_names(tasks, [*ledger.tasks, *ledger.log.tasks])
     months = tuple(
         task_month(task, evidence, name, ledger, len(tasks), previous.tasks.get(task.task) if previous else None)
-        for (task, evidence), name in zip(inputs, names, strict=True)
+        for (task, evidence), name in zip(counted(inputs), names, strict=True)
     )
     unpriced, usd = int(cells["unpriced"].sum()), math.fsum(cells["usd"])
     spent, others = None if unpriced and not usd else usd, cells[~cells["task"].isin(names)]
