@@ -11,6 +11,7 @@ import test_replay
 import test_shapes
 
 import loopcalc
+from benchmarks import inputs
 
 errors = []
 for seed in range(1000, 1300):
@@ -20,6 +21,16 @@ for seed in range(1000, 1300):
         np.array([found.p50, found.p95, found.p99]) / test_forecast.convolved_quantiles(task, [0.5, 0.95, 0.99]) - 1
     )
 print("Worst error of p50, p95 and p99 against a convolution, %:", (100 * np.abs(errors).max(axis=0)).round(2))
+
+tasks = inputs.tasks(80, 3, 1000)
+exact = np.array([test_forecast.convolved_quantiles(task, [0.5, 0.95, 0.99]) for task in tasks])
+forecasts = [[wait.p50, wait.p95, wait.p99] for wait in (each.latency_ms for each in loopcalc.forecast(tasks))]
+simulations = [inputs.simulate(task, seed=seed)[0] for seed, task in enumerate(tasks)]
+for name, found in (("a forecast", forecasts), ("the timed simulation", simulations)):
+    print(
+        f"The same as a root mean square at cap 3, {name}:",
+        (100 * np.hypot.reduce(found / exact - 1) / 80**0.5).round(2),
+    )
 
 for pilot in (30, 100, 1000):
     covered = [test_replay.coverage(pilot, sigma, 10_000, 1000) for sigma in (0, 0.5, 0.9)]

@@ -50,9 +50,9 @@ def paired_log(models, items, cap, seed):
     return log[log["attempt"] <= cap].assign(task="task 0")
 
 
-def simulate(task, runs=10**6):
+def simulate(task, runs=10**6, seed=0):
     """A forecast by vectorised NumPy. It draws only for the runs that are still going."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     wait, attempts, live = np.zeros(runs), np.zeros(runs), np.arange(runs)
     for rate in task.pass_rates[: task.max_attempts]:
         stages = (task.generation_p50_ms, task.generation_p95_ms), (task.evaluation_p50_ms, task.evaluation_p95_ms)

@@ -25,7 +25,7 @@ SLIDERS = {
 }
 KEYS = {"max_attempts": ("ArrowRight", "ArrowLeft"), "stall_rate": ("PageUp", "PageDown")}
 MOVE = """async ([output, handle, key]) => {
-    const source = () => output.querySelector('img')?.src ?? output.querySelector('table')?.textContent;
+    const source = () => (output.querySelector('img')?.src ?? '') + (output.querySelector('table')?.textContent ?? '');
     const before = source(), start = performance.now();
     handle.dispatchEvent(new KeyboardEvent('keydown', {key, bubbles: true}));
     await new Promise((done, failed) => {

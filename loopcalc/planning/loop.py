@@ -18,9 +18,17 @@ from loopcalc.planning.billing import Billing
 from loopcalc.planning.uncertainty import Uncertainty
 from loopcalc.progress import counted
 
-LIMITS = {"evaluator_agreement", "min_agreement", "tolerated_latency_ms", "monthly_budget_usd"}
+LIMIT_COLUMNS = ("evaluator_agreement", "min_agreement", "tolerated_latency_ms", "monthly_budget_usd")
 VOLUMES = ("monthly_volume", "monthly_volume_p05", "monthly_volume_p95")
-OUTSIDE_THE_RUN = {*LIMITS, *VOLUMES, "bypass_cost_usd", "hand_over_at_budget", "basis", "burst_items", *burst.LIMITS}
+OUTSIDE_THE_RUN = {
+    *LIMIT_COLUMNS,
+    *VOLUMES,
+    *burst.LIMITS,
+    "burst_items",
+    "bypass_cost_usd",
+    "hand_over_at_budget",
+    "basis",
+}
 
 
 _BLANK = dict.fromkeys(OUTSIDE_THE_RUN)

@@ -10,7 +10,7 @@ from loopcalc.model.runs import SMALL_ROWS, STAGES, optional
 from loopcalc.model.task import COLUMNS, LIMITS, Task
 from loopcalc.notes import Kind, Note
 from loopcalc.planning.gates import Gates, evaluability, last_passing, margin, wait_on_basis
-from loopcalc.planning.loop import Loop
+from loopcalc.planning.loop import LIMIT_COLUMNS, Loop
 from loopcalc.planning.uncertainty import GUESS_RUNS
 from loopcalc.planning.verdict import Verdict, verdict
 from loopcalc.results import Result
@@ -20,7 +20,6 @@ MAX_RUNS = 2**14
 SHARED_SLOWNESS = 0.8
 WIDEST = 1000
 """A flip is looked for between a thousandth and a thousand times today's value."""
-LIMIT_COLUMNS = ("evaluator_agreement", "min_agreement", "tolerated_latency_ms", "monthly_budget_usd")
 GUESSED_COLUMNS = (
     *("generation_p95_ms", "evaluation_p95_ms", "generation_cost_usd", "evaluation_cost_usd"),
     *(f"{stage}_{side}_tokens" for stage in STAGES for side in ("input", "output", "reasoning")),
