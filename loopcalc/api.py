@@ -22,7 +22,7 @@ from loopcalc.planning import forecast as _forecast
 from loopcalc.planning import judge as _judge
 from loopcalc.planning import plan as _plan
 from loopcalc.planning import sensitivity as _sensitivity
-from loopcalc.planning.loop import loops
+from loopcalc.planning.loop import forget_tables, loops
 from loopcalc.planning.verdict import screen
 from loopcalc.results import Results
 from loopcalc.sheets.labels import read_labels
@@ -99,6 +99,7 @@ def read_inputs(
     basis: Basis | None = None,
 ) -> Inputs:
     """Each task with its part of the log and of the labels."""
+    forget_tables()
     sheet, prices = None if tasks is None else as_tasks(tasks), as_prices(prices)
     read = None if log is None else read_log(log, prices=prices)
     rows = [task.replace(basis=basis) if basis else task for task in as_tasks(sheet, read)]
@@ -111,7 +112,7 @@ def read_inputs(
         evidence = Evidence(pricing, labels=labelled.get(name_key(task.task), labelled.get(None)), doubts=unread)
         if read and name:
             evidence = replace(evidence, doubts=unread + read.doubts_of(name)).with_runs(read.attempts(name))
-            evidence = evidence.with_volume(read.attempts(name), read.end_s)
+            evidence = evidence.with_volume(read.attempts(name), read.end_s, in_use=task.monthly_volume is None)
         lacks = {Kind.NOT_IN_LOG: read and not name, Kind.NOT_IN_LABELS: labelled and not evidence.labels}
         inputs.append(
             (task, replace(evidence, notes=(*evidence.notes, *(Note(kind) for kind in lacks if lacks[kind]))))

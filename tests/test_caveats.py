@@ -1,5 +1,7 @@
 """Logs on which a plain reading gives a wrong bill. Prices are test inputs, or those of genai-prices."""
 
+import gc
+import weakref
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -81,6 +83,8 @@ def test_run_ids_that_start_again_in_another_file_are_other_runs(log):
     assert (seen.runs, seen.cost_per_run_usd) == (60, pytest.approx(0.011))
     (cut,) = loopcalc.observe([log(rows(0.010), "c.jsonl"), log(rows(0.012, range(29, 60)), "d.jsonl")])
     assert cut.runs == 60
+    unjudged = [row | {"passed": None} for row in rows(0.012)]
+    assert loopcalc.observe([log(rows(0.010), "judge.jsonl"), log(unjudged, "writer.jsonl")])[0].runs == 30
     twice = rows(0.010) + rows(0.012)
     (overlapping,) = loopcalc.observe([log(twice, "e.jsonl"), log(twice, "f.jsonl")])
     assert (overlapping.runs, overlapping.cost_usd) == (30, pytest.approx(0.66))
@@ -136,3 +140,13 @@ def test_a_log_of_calls_as_people_type_it(tmp_path, how, first):
     (tmp_path / "calls.csv").write_text("".join(",".join(row) + "\n" for row in rows))
     totals = loopcalc.observe(tmp_path / "calls.csv").totals
     assert (totals.calls, totals.input_tokens, totals.output_tokens) == (3, 8469, 60)
+
+
+def test_a_log_is_let_go_once_another_is_read(log):
+    first = loopcalc.read_log(path := log(daily([0.1])))
+    kept = weakref.ref(first.attempts("base"))
+    loopcalc.forecast(BASE, first)
+    del first
+    loopcalc.forecast(BASE, path)
+    gc.collect()
+    assert kept() is None

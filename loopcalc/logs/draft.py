@@ -1,6 +1,7 @@
 """A task sheet drafted from a log: what was measured is filled in, and what only the user knows is left blank."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -20,20 +21,29 @@ CLOSE = 0.03
 
 
 def draft(log: Log) -> list[Task]:
-    return [_task(log, name) for name in log.tasks]
-
-
-def _task(log: Log, name: str) -> Task:
-    evidence = Evidence(Pricing(log.prices)).with_runs(log.attempts(name)).with_volume(log.attempts(name), log.end_s)
-    in_use = log.attempts(name) if evidence.paired or not evidence.logged else evidence.logged
-    since = f"coalesce(epoch(coalesce(started_at, ended_at)) >= {in_use.started_s.min()}, true)"
+    evidence = {name: Evidence(Pricing(log.prices)).with_runs(log.attempts(name)) for name in log.tasks}
+    # After a change, only the runs since then describe a task.
+    changed = {name: each.logged for name, each in evidence.items() if each.logged and each.notes}
+    since = "".join(f"WHEN {literal(name)} THEN {runs.started_s.min()} " for name, runs in changed.items())
     calls = log.records(f"""
-        SELECT stage, model, count(*) AS calls, sum(input_tokens) AS input,
+        SELECT task, stage, model, count(*) AS calls, sum(input_tokens) AS input,
             sum(output_tokens) AS output, coalesce(sum(cache_read_tokens), 0) AS cached, attempt
-        FROM calls WHERE is_call AND attempt NOTNULL AND task = {literal(name)}
-            AND {"true" if in_use is log.attempts(name) else since}
+        FROM calls WHERE is_call AND attempt NOTNULL
+            AND (epoch(coalesce(started_at, ended_at)) < CASE task {since} WHEN '' THEN 0 END) IS NOT TRUE
         GROUP BY ALL ORDER BY attempt, calls, model""")
-    replay = Replay.of((evidence.logged or log.attempts(name)).priced_on(evidence.pricing.day))
+    by_task: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for row in calls:
+        by_task[row["task"]].append(row)
+    return [
+        _task(
+            name, own.with_volume(log.attempts(name), log.end_s), changed.get(name, log.attempts(name)), by_task[name]
+        )
+        for name, own in evidence.items()
+    ]
+
+
+def _task(name: str, evidence: Evidence, in_use: LoggedRuns, calls: list[dict[str, Any]]) -> Task:
+    replay = Replay.of((evidence.logged or in_use).priced_on(evidence.pricing.day))
     logged = replay.logged
     columns: dict[str, Any] = {
         "monthly_volume": evidence.volume and evidence.volume[0],

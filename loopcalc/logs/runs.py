@@ -40,8 +40,9 @@ def split_reused_ids(db: Database, table: str) -> None:
     # A trace that holds one run is that run, however long its pauses.
     run = "hash(task, run_id)"
     several = " AND min(trace) <> max(trace)" if table == "traced" else ""
-    # Without times only the files tell. A few runs in two files were cut by the end of one.
-    in_two_files = "min(started_at) ISNULL AND min(file) < max(file)" if table == "plain" else "false"
+    # Without times only the files tell. One with the verdicts may go with one without, and a few runs be cut in two.
+    alike = "min(file) FILTER (passed NOTNULL) < max(file) FILTER (passed NOTNULL) OR count(passed) = 0"
+    in_two_files = f"min(started_at) ISNULL AND min(file) < max(file) AND ({alike})" if table == "plain" else "false"
     db.run(f"""
         CREATE OR REPLACE TABLE reused AS SELECT {run} AS run, {in_two_files} AS untimed FROM {table} WHERE {opens}
         GROUP BY run HAVING epoch(max(started_at) - min(started_at)) > {QUIET_AFTER_VERDICT_S}{several} OR untimed;

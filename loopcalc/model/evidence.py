@@ -80,27 +80,27 @@ class Evidence:
         note = Note(kind, day=datetime.fromtimestamp(moment, UTC).date(), runs=recent.runs, new=new, old=old)
         return replace(self, doubts=(*self.doubts, Doubt(note, None, max(-change, 0), max(change, 0))))
 
-    def with_volume(self, logged: LoggedRuns, end_s: float) -> "Evidence":
-        """From the runs in the last month of a log that ends at this time."""
+    def with_volume(self, logged: LoggedRuns, end_s: float, in_use: bool = True) -> "Evidence":
+        """From the runs in the last month of a log that ends at this time. A few days say little of a month."""
         logged = self.logged if self.paired and self.logged else logged
         days = np.floor(logged.started_s[logged.attempt == 1] / DAY_S)
         if np.isnan(days).any():
             return self
         last = math.floor(end_s / DAY_S)
         seen = int(min(last - days.min() + 1, DAYS_IN_MONTH))
-        return replace(self, volume=(float(round((days > last - seen).sum() * DAYS_IN_MONTH / seen)), seen))
+        volume, off = float(round((days > last - seen).sum() * DAYS_IN_MONTH / seen)), MIN_DAYS / seen
+        short = [Doubt(Note(Kind.FEW_DAYS, days=seen), None, 1 - 1 / off, off - 1)] * (in_use and off > 1)
+        return replace(self, volume=(volume, seen), doubts=(*self.doubts, *short))
 
     def doubts_about_volume(self, task: Task) -> tuple[Doubt, ...]:
-        """A few days of a log say little of a month, and a busier log puts the sheet's volume in doubt."""
+        """A log that is busier than the sheet, beyond noise, puts the sheet's volume in doubt."""
         if not (self.volume and task.monthly_volume):
             return ()
         (logged, days), most = self.volume, task.monthly_volume_p95 or task.monthly_volume
-        if days < MIN_DAYS:
-            short = Doubt(Note(Kind.FEW_DAYS, days=days), None, 1 - days / MIN_DAYS, MIN_DAYS / days - 1)
-            return (short,) * (task.monthly_volume == logged)
-        busier = logged - 2 * math.sqrt(logged * DAYS_IN_MONTH / days) > BUSIER * most
+        if days < MIN_DAYS or logged - 2 * math.sqrt(logged * DAYS_IN_MONTH / days) <= BUSIER * most:
+            return ()
         note = Note(Kind.LOG_IS_BUSIER, logged=logged, days=days, volume=task.monthly_volume)
-        return (Doubt(note, None, 0.0, logged / task.monthly_volume - 1),) * busier
+        return (Doubt(note, None, 0.0, logged / task.monthly_volume - 1),)
 
     def thinned(self, max_runs: int) -> "Evidence":
         """With a sample of the runs, for sliders and searches."""

@@ -214,9 +214,8 @@ def _day(year: int, month: int, day: int) -> date:
 def _tariff(prices: Prices, model: str, when: datetime, tier: str | None) -> Tariff | None:
     """The user's rows, with the discounts of genai-prices for the cache and the tiers that they leave out."""
     listed = _listed_tariff(model, when, tier)
-    if not (
-        own := [row for row in _own_rows(prices, model) if row.from_date <= when.date() and row.tier in (tier, None)]
-    ):
+    own = [row for row in _own_rows(prices, model) if row.from_date <= when.date() and row.tier in (tier, None)]
+    if not own:
         return listed
     rows = [row for row in own if row.tier == tier] or own
     if rows[0].tier != tier and not listed and tier != "batch":

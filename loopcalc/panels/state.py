@@ -86,7 +86,7 @@ class State:
 
     def _take(self, sheet: Sheet, files: Files) -> None:
         """Nothing changes unless the tasks and the files fit together."""
-        read_for = files, [task.task for task in sheet.tasks]
+        read_for = files, [(task.task, task.monthly_volume is None) for task in sheet.tasks]
         if read_for != self._read_for:
             check_names(sheet.tasks)
             inputs = api.read_inputs(sheet.tasks, files.log, files.labels, files.prices)

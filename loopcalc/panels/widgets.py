@@ -119,6 +119,10 @@ class Screen:
     def shown(self) -> list[str | bytes]:
         return [part.value for part in self._answer.children]
 
+    @property
+    def waiting(self) -> bool:
+        return any(block is LATER for block in self.blocks)
+
     def _clicked(self, at: int) -> None:
         self._act(self.actions[at])
 
@@ -146,6 +150,11 @@ class Screen:
             text.value = markup(run)
             shown += [text, image] if picture else [text]
         self._answer.children = shown
+        # The buttons keep their place while the rest is awaited, so that the picture does not jump.
+        for each in self._buttons:
+            each.disabled = self.waiting
+        if self.waiting:
+            return
         for at, action in enumerate(self.actions):
             if at == len(self._buttons):
                 self._buttons.append(button("", partial(self._clicked, at)))

@@ -19,7 +19,7 @@ from loopcalc.panels.files import FileButtons
 from loopcalc.panels.form import Form
 from loopcalc.panels.state import State
 from loopcalc.panels.tabs import Tab
-from loopcalc.panels.widgets import LATER, Message, Screen, button, row
+from loopcalc.panels.widgets import Message, Screen, button, row
 
 LAYOUT = f"<style>{files(__package__).joinpath('workbook.css').read_text('utf-8')}</style>"
 REST_S = 0.3
@@ -102,7 +102,7 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
         self._draw(dragged)
         self.message.say()
         self._tell()
-        return before != self.screen.shown
+        return before != self.screen.shown or self.screen.waiting
 
     def _draw(self, dragged: bool = False) -> None:
         if self._resting:
@@ -114,7 +114,7 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
             self.screen.show(self._tabs[self.tab.index].answer(self.state), hurried=bool(events))
         except InputError as error:
             self.screen.show([Text(str(error), "alert")])
-        self._resting = events.call_later(REST_S, self._draw) if events and LATER in self.screen.blocks else None
+        self._resting = events.call_later(REST_S, self._draw) if events and self.screen.waiting else None
 
     def _tell(self) -> None:
         """The verdicts, the files in use, and whether all is saved."""

@@ -29,8 +29,6 @@ OUTSIDE_THE_RUN = {
     "hand_over_at_budget",
     "basis",
 }
-
-
 _BLANK = dict.fromkeys(OUTSIDE_THE_RUN)
 NARROW_SIGMA = 1.2
 """About a p95 of seven times the p50. A sum of such lognormals has its p95 well under the sum of their p95s."""
@@ -42,6 +40,12 @@ def _runs(task: Task, evidence: Evidence, rows: int | None) -> Uncertainty:
     table = ways_out.table_of(task, evidence, rows)
     outcome = Outcome.of(table, task.max_attempts, Clock.of(task), task.on_unpassed == "deliver_last")
     return Uncertainty(outcome, task.guess_factor, evidence.doubts)
+
+
+def forget_tables() -> None:
+    """The tables that are kept also keep their log in memory."""
+    _runs.cache_clear()
+    ways_out.plain_table.cache_clear()
 
 
 def _needs_no_times(task: Task, evidence: Evidence) -> bool:

@@ -258,7 +258,7 @@ def _hand_over_note(loop: Loop) -> Note | None:
 EFFECTS = (_unawaited, _on_another_model, _queued, _prechecked, _cached)
 """In this order, so that a faster model leaves a queue alone, and a pre-check spares only what is still to pay."""
 _APPLIED_LATER = dict.fromkeys(("price_factor", "time_factor", "precheck_share", "cache_hit_share", "time_budget_ms"))
-_plain_table = lru_cache(maxsize=4)(Evidence.table)
+plain_table = lru_cache(maxsize=4)(Evidence.table)
 
 
 def table_of(task: Task, evidence: Evidence, rows: int | None) -> RunTable:
@@ -267,7 +267,7 @@ def table_of(task: Task, evidence: Evidence, rows: int | None) -> RunTable:
         # What nobody waits or pays for need not be known.
         free = {"evaluation_cost_usd": 0.0} if task.evaluate == "never" else {}
         task = task.what_if(evaluation_p50_ms=0.0, evaluation_p95_ms=0.0, **free)
-    table = _plain_table(evidence, task.what_if(**_APPLIED_LATER), rows)
+    table = plain_table(evidence, task.what_if(**_APPLIED_LATER), rows)
     for effect in EFFECTS:
         table = effect(table, task)
     return table
