@@ -241,6 +241,14 @@ def cost(loop: Loop) -> Gate:
     return Gate("cost", "unknown", Note(Kind.NEEDS, columns=needs), value, limit, basis=basis)
 
 
+BY_NAME: dict[str, Callable[[Loop], Gate]] = {
+    "deterministic": lambda loop: deterministic(loop.task),
+    "evaluability": evaluability,
+    "latency": latency,
+    "cost": cost,
+}
+
+
 def items_that_fit(loop: Loop) -> int:
     return loop.billing.most_admitted(loop.task.monthly_budget_usd or 0, loop.task.monthly_volume or 1)
 
@@ -250,7 +258,7 @@ def cap_that_fits(loop: Loop, names: Iterable[str]) -> int:
 
     def fails(cap: int) -> bool:
         lower = loop.capped(cap)
-        return any({"latency": latency, "cost": cost}[name](lower).status == "fail" for name in names)
+        return any(BY_NAME[name](lower).status == "fail" for name in names)
 
     return bisect.bisect(range(1, loop.task.cap), False, key=fails)
 

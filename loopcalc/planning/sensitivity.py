@@ -1,7 +1,8 @@
 """What matters: how far each input moves the bill and the wait, and where it flips the verdict."""
 
 import math
-from functools import cache
+from collections.abc import Iterable
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from loopcalc.model.evidence import Evidence
@@ -9,7 +10,7 @@ from loopcalc.model.latency import Z95
 from loopcalc.model.runs import SMALL_ROWS, STAGES, optional
 from loopcalc.model.task import COLUMNS, LIMITS, Task
 from loopcalc.notes import Kind, Note
-from loopcalc.planning.gates import Gates, evaluability, last_passing, margin, wait_on_basis
+from loopcalc.planning.gates import BY_NAME, Gate, evaluability, last_passing, margin, wait_on_basis
 from loopcalc.planning.loop import LIMIT_COLUMNS, Loop
 from loopcalc.planning.uncertainty import GUESS_RUNS
 from loopcalc.planning.verdict import Verdict, verdict
@@ -107,22 +108,34 @@ def _span(column: str, value: float) -> tuple[float, float]:
     return (1, LIMITS[column]) if column in LIMITS else (value / WIDEST, min(value * WIDEST, 1e11))
 
 
-def _flip(loop: Loop, column: str, today: float) -> float | None:
-    """The value of one input at which the verdict turns."""
+def _flip(loop: Loop, column: str, today: float, failing: tuple[str, ...]) -> float | None:
+    """The value of one input at which the verdict turns. ``failing`` has the gates that fail today."""
 
     @cache
-    def margin_at(value: float, rows: int | None = SMALL_ROWS) -> float:
-        return margin(Gates.of(loop.what_if(rows, True, **moved(loop.task, column, value))), if_unknown=1.0)
+    def gate_at(name: str, value: float, rows: int | None) -> Gate:
+        return BY_NAME[name](loop_at(value, rows))
 
-    def holds(value: float) -> bool:
-        return margin_at(value, None) >= 0
+    @lru_cache(maxsize=1)
+    def loop_at(value: float, rows: int | None) -> Loop:
+        return loop.what_if(rows, True, **moved(loop.task, column, value))
+
+    def margin_at(names: Iterable[str], value: float, rows: int | None = SMALL_ROWS) -> float:
+        return margin([gate_at(name, value, rows) for name in names], if_unknown=1.0)
 
     low, high = _span(column, today)
     if column in WHOLE_COLUMNS:
         high = min(high, max(4 * today, 20))
     whole = column in WHOLE_COLUMNS or (column == "monthly_volume" and today >= 100)
-    found = (last_passing(margin_at, today, round(end) if whole else end, whole, holds) for end in (low, high))
-    return next((value for value in found if value is not None), None)
+    for end in (round(each) if whole else each for each in (low, high)):
+        # Only the gates that turn are followed, since their margins are often straight lines.
+        turning = failing or [name for name in BY_NAME if margin_at([name], end) < 0]
+        if turning and (not failing or margin_at(failing, end) >= 0):
+            found = last_passing(
+                partial(margin_at, turning), today, end, whole, lambda at: margin_at(BY_NAME, at, None) >= 0
+            )
+            if found is not None and margin_at(BY_NAME, found, None) >= 0:
+                return found
+    return None
 
 
 def measured_columns(loop: Loop) -> set[str]:
@@ -138,23 +151,27 @@ def measured_columns(loop: Loop) -> set[str]:
     return columns | ({"false_pass_rate", "false_fail_rate"} if loop.evidence.labels else set())
 
 
-def _swing(loop: Loop, column: str, quick: bool) -> Swing:
+def _swing(loop: Loop, column: str, quick: bool, failing: tuple[str, ...]) -> Swing:
     today = value_of(loop.task, column) or 0.0
     low, high = _span(column, today)
     step = max(round(today * SWING), 1) if column in WHOLE_COLUMNS else today * SWING
     tried = max(today - step, low), min(today + step, high)
     if column == "shared_slowness":
         tried = 0.0, max(SHARED_SLOWNESS, today)
-    ends = [loop.what_if(SMALL_ROWS if quick else None, quick, **moved(loop.task, column, value)) for value in tried]
+    same_wait = quick or COLUMNS[column] == "usd"
+    ends = [
+        loop.what_if(SMALL_ROWS if quick else None, same_wait, **moved(loop.task, column, value)) for value in tried
+    ]
     bills = tuple(optional(end.billing.on("expected")) for end in ends)
-    waits = tuple(None if quick else optional(end.outcome.wait_p95_ms) for end in ends)
+    waits = tuple(optional((loop if same_wait else end).outcome.wait_p95_ms) for end in ends)
     on_basis = tuple(optional(end.billing.on()) for end in ends), tuple(optional(wait_on_basis(end)[0]) for end in ends)
-    return Swing(column, today, tried, bills, waits, *on_basis, None if quick else _flip(loop, column, today))
+    return Swing(column, today, tried, bills, waits, *on_basis, None if quick else _flip(loop, column, today, failing))
 
 
 def sensitivity(task: Task, evidence: Evidence, quick: bool = False) -> Sensitivity:
     """``quick`` is for sliders: a small table, and only what the gates test."""
     loop = Loop.of(task, evidence.thinned(MAX_RUNS), SMALL_ROWS if quick else None, quick)
+    found = verdict(loop)
     bill, runs, sources = loop.billing.on("expected"), loop.billing.runs, loop.table.sources
     factors = ("price_factor", "time_factor") if "measured" in (sources.times, sources.costs) else ()
     columns, unmoved = (
@@ -162,20 +179,21 @@ def sensitivity(task: Task, evidence: Evidence, quick: bool = False) -> Sensitiv
         measured_columns(loop),
     )
     swings = [
-        _swing(loop, column, quick) for column in columns if value_of(loop.task, column) and column not in unmoved
+        _swing(loop, column, quick, found.failed_gates)
+        for column in columns
+        if value_of(loop.task, column) and column not in unmoved
     ]
     swings = [
         swing for swing in swings if any(swing.reaches) or swing.flips_at is not None or swing.reach("monthly_cost_usd")
     ]
     if sources.times == "assumed":
-        swings.append(_swing(loop, "shared_slowness", quick))
+        swings.append(_swing(loop, "shared_slowness", quick, found.failed_gates))
     if loop.table.measured_runs:
         bills = (bill + (usd - loop.outcome.cost_usd) * runs for usd in loop.uncertainty.cost_per_run(runs).ends)
         waits = loop.uncertainty.latency_p95(runs)
         ends = tuple(map(optional, bills)), (waits.p05, waits.p95)
         noise = Swing("sampling noise", None, (None, None), *ends, *ends, None)
         swings += [noise] if any(noise.reaches) else []
-    found = verdict(loop)
     undecided = tuple(Note(Kind.OF_GATE, gate=gate.gate, note=gate.undecided) for gate in found.gates if gate.undecided)
     swings.sort(key=lambda swing: (swing.distance, *(-reach for reach in swing.reaches)))
     return Sensitivity(
