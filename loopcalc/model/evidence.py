@@ -100,7 +100,8 @@ class Evidence:
         if days < MIN_DAYS or logged - 2 * math.sqrt(logged * DAYS_IN_MONTH / days) <= BUSIER * most:
             return ()
         note = Note(Kind.LOG_IS_BUSIER, logged=logged, days=days, volume=task.monthly_volume)
-        return (Doubt(note, None, 0.0, logged / task.monthly_volume - 1),)
+        # A sheet with a range of its own has said how far the volume may go.
+        return (Doubt(note, higher=0.0 if task.monthly_volume_p95 else logged / task.monthly_volume - 1),)
 
     def thinned(self, max_runs: int) -> "Evidence":
         """With a sample of the runs, for sliders and searches."""
