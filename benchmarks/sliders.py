@@ -86,8 +86,6 @@ def run(seed, only=None):
         with browser.lab(folder) as address, browser.page() as tab:
             for number, (size, (count, cap, rows)) in enumerate(sizes.items()):
                 tasks = inputs.tasks(count, cap, seed)
-                if rows > tasks[0].monthly_volume:
-                    tasks = [tasks[0].replace(monthly_volume=rows // 3, monthly_budget_usd=rows / 200)]
                 loopcalc.write_tasks(tasks, notebooks / f"{number}.csv")
                 if rows:
                     write_plain_log(notebooks / "log.parquet", rows, 1, seed)

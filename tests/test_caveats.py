@@ -33,8 +33,8 @@ def test_a_log_that_is_busier_than_the_sheet_does_not_pass_a_budget_that_it_brea
     busy, task = log(daily([0.1] * 30)), bare(monthly_budget_usd=20, max_attempts=1)
     assert loopcalc.gates(task.replace(monthly_volume=100), busy).gates.cost.status == "unknown"
     ahead = loopcalc.forecast(task.replace(monthly_volume=100), busy)
-    assert (ahead.monthly_cost_usd.expected, ahead.monthly_cost_usd.p95) == pytest.approx((10, 30), rel=0.03)
-    assert "300 items a month" in ahead.warnings[0]
+    assert ahead.monthly_cost_usd.expected == pytest.approx(10)
+    assert "ran at 300, which costs 3 times as much" in ahead.warnings[0]
     assert loopcalc.gates(task, busy).gates.cost.status == "fail"
     assert loopcalc.gates(task.replace(monthly_volume=100, monthly_volume_p95=120), busy).gates.cost.status == "pass"
     for volume in (290, 5000):

@@ -60,8 +60,9 @@ class Kind(Enum):
     VOLUME_FROM_LOG = "The sheet has no monthly_volume; {volume:count} is the rate of the log's last {days:some day}."
     FEW_DAYS = "The volume rests on only {days:some day} of the log, so the bill may be far off. Give monthly_volume."
     LOG_IS_BUSIER = (
-        "The log's last {days:some day} ran at {logged:count} items a month, and the sheet has {volume:count}. Leave "
-        "monthly_volume blank to take the log's or, if the fall is planned, give monthly_volume_p95."
+        "These figures are for {volume:count} items a month, but the log's last {days:some day} ran at {logged:count}, "
+        "which costs {times:number} times as much. Leave monthly_volume blank to take the log's or, if the fall is "
+        "planned, give monthly_volume_p95."
     )
     NO_TASKS = "There is no task: {log:?the log has no runs to make one from, so }give a task sheet or a log of runs."
     NOT_IN_LOG = "The log has no runs of this task, so the sheet's guesses stand."

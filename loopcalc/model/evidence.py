@@ -99,9 +99,10 @@ class Evidence:
         (logged, days), most = self.volume, task.monthly_volume_p95 or task.monthly_volume
         if days < MIN_DAYS or logged - 2 * math.sqrt(logged * DAYS_IN_MONTH / days) <= BUSIER * most:
             return ()
-        note = Note(Kind.LOG_IS_BUSIER, logged=logged, days=days, volume=task.monthly_volume)
+        times = logged / task.monthly_volume
+        note = Note(Kind.LOG_IS_BUSIER, logged=logged, days=days, volume=task.monthly_volume, times=times)
         # A sheet with a range of its own has said how far the volume may go.
-        return (Doubt(note, higher=0.0 if task.monthly_volume_p95 else logged / task.monthly_volume - 1),)
+        return (Doubt(note, higher=0.0 if task.monthly_volume_p95 else times - 1),)
 
     def thinned(self, max_runs: int) -> "Evidence":
         """With a sample of the runs, for sliders and searches."""

@@ -12,9 +12,8 @@ from loopcalc.model.latency import Z95
 from loopcalc.model.outcome import Outcome
 from loopcalc.model.runs import Cells, Floats, mean, or_nan, spread
 from loopcalc.model.task import Basis, Task
-from loopcalc.notes import Doubt
 from loopcalc.planning.sampling import DRAWS, middle, scores
-from loopcalc.planning.uncertainty import Uncertainty, in_doubt
+from loopcalc.planning.uncertainty import Uncertainty
 from loopcalc.results import tidy
 
 
@@ -22,7 +21,6 @@ from loopcalc.results import tidy
 class Billing:
     task: Task
     uncertainty: Uncertainty
-    volume_doubts: tuple[Doubt, ...] = ()
 
     @property
     def outcome(self) -> Outcome:
@@ -77,8 +75,7 @@ class Billing:
         centre = or_nan(task.monthly_volume)
         ends = filter(None, (task.monthly_volume_p05, task.monthly_volume_p95))
         sigmas = [abs(math.log(end / centre)) / Z95 for end in ends if centre > 0]
-        busy = np.exp(np.where(scores(5) < 0, sigmas[0], sigmas[-1]) * scores(5)) if sigmas else 1.0
-        volume = centre * busy * in_doubt(self.volume_doubts)
+        volume = centre * np.exp(np.where(scores(5) < 0, sigmas[0], sigmas[-1]) * scores(5)) if sigmas else centre
         per_run = self.uncertainty.mean_costs(volume * admitted, luck_only)
         return spread(np.minimum(self._uncapped(volume, admitted, per_run), self._hand_over_usd), DRAWS)
 

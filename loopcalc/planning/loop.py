@@ -94,7 +94,8 @@ class Loop:
 
     @property
     def doubts(self) -> tuple[Doubt, ...]:
-        return self.evidence.doubts + self.billing.volume_doubts
+        """Those about the volume can turn a gate, but are in no range: every figure is for the task's own volume."""
+        return self.evidence.doubts + self.evidence.doubts_about_volume(self.task)
 
     @property
     def warnings(self) -> tuple[Note, ...]:
@@ -114,7 +115,7 @@ class Loop:
 
     @cached_property
     def billing(self) -> Billing:
-        return Billing(self.task, self.uncertainty, self.evidence.doubts_about_volume(self.task))
+        return Billing(self.task, self.uncertainty)
 
 
 def loops(inputs: Inputs) -> Iterator[Loop]:

@@ -49,7 +49,7 @@ def matrix(verdicts: Sequence[Verdict]) -> Grid:
 
 
 def _headroom(gate: Gate) -> str:
-    if gate.headroom is None:
+    if gate.headroom is None or gate.status == "unknown":
         return ""
     size = (formatting.points if gate.gate == "evaluability" else WRITE[gate.gate])(abs(gate.headroom))
     return f"; {size} {'to spare' if gate.headroom >= 0 else 'short' if gate.gate == 'evaluability' else 'over'}"
