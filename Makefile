@@ -4,7 +4,7 @@ BIN := .venv/bin
 MONTHLY := data/monthly/tasks.csv --log data/monthly/traces --prices data/prices.csv
 LOWEST := tests/test_install.py tests/test_released.py tests/test_log_traces.py tests/test_browser.py \
 	tests/test_cli.py::test_a_users_own_notebook_runs_and_is_never_overwritten \
-	tests/test_calls.py::test_a_problem_on_many_rows_is_said_once tests/test_sheet.py::test_a_workbook_with_a_cover_sheet
+	tests/test_calls.py::test_a_problem_on_many_rows_is_said_once tests/test_sheet.py
 
 .PHONY: run test lowest app lab lint bench notebooks lock
 
