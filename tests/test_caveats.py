@@ -151,3 +151,24 @@ def test_a_log_is_let_go_once_another_is_read(log):
     loopcalc.forecast(BASE, path)
     gc.collect()
     assert kept() is None
+
+
+@pytest.mark.parametrize(
+    ("typed", "tokens"), [("1200.000", 1200), ("1.203.823", 1_203_823), ('"20,000"', 20_000), ("823.000", None)]
+)
+def test_three_zeros_after_a_point_never_multiply_a_count(tmp_path, typed, tokens):
+    (tmp_path / "calls.csv").write_text(f"model,prompt_tokens,completion_tokens\ngpt-4o,{typed},2\n")
+    assert loopcalc.observe(tmp_path / "calls.csv").totals.input_tokens == tokens
+
+
+@pytest.mark.parametrize(("own", "footer"), [("5", ""), ("internal", ""), ("", "Total,all runs,,,1000,0,\n")])
+def test_a_plain_log_keeps_its_own_usage_column_and_footer(tmp_path, own, footer):
+    text = f"task,run_id,attempt,model,input_tokens,output_tokens,usage\na,1,1,gpt-4o,1000,0,{own}\n{footer}"
+    (tmp_path / "log.csv").write_text(text)
+    assert loopcalc.observe(tmp_path / "log.csv").totals.cost_usd == pytest.approx(0.0025)
+
+
+def test_audio_in_a_column_of_its_own_is_not_priced_as_text(tmp_path):
+    (tmp_path / "calls.csv").write_text("model,prompt_tokens,completion_tokens,input_audio_tokens\ngpt-4o,800,2,500\n")
+    totals = loopcalc.observe(tmp_path / "calls.csv").totals
+    assert (totals.input_tokens, totals.cost_usd) == (800, None)

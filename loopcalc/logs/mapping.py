@@ -91,7 +91,8 @@ class Layout:
 
     def holds_usage(self, column: str) -> bool:
         """Whether this column is one key of a usage record that was flattened, or a token count under an SDK's name."""
-        counts = self.is_own and "token" in column.lower() and meaning(column).kind in USAGE[:-1]
+        key = meaning(column)
+        counts = self.is_own and "token" in column.lower() and (key.kind in USAGE[:-1] or key.audio)
         if counts or "usage" not in self.paths:
             return counts and squashed(column) not in self.columns
         places = (squashed(column[: dot.start()]) for dot in re.finditer(r"\.", column))

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import re
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import lru_cache
@@ -55,8 +54,14 @@ def _clean(record: Record, layout: Layout) -> Record:
 
 
 def _count(text: str) -> str | None:
-    """No count has a fraction, so a mark before three digits parts the thousands."""
-    return None if cells.is_blank(text) else re.sub(r"[.,' ](?=\d{3}(?!\d))", "", cells.folded(text))
+    """A count is whole, which tells what a mark in it means. Only ``20.000`` could be either, and stays unknown."""
+    if cells.is_blank(text):
+        return None
+    for mark in (None,) if text.endswith(".000") else ".,":
+        with suppress(ValueError):
+            if (count := cells.number(text, "count", mark)).is_integer():
+                return repr(count)
+    return "unreadable"
 
 
 def _pruned(value: Any, paths: frozenset[str]) -> Any:

@@ -43,8 +43,9 @@ def of_csv(name: str, text: Callable[[], IO[str]], header: Header, problems: lis
     def is_call(typed: list[str]) -> bool:
         """Whether a row that starts with ``total`` or ``sum`` is of a task or run of that name, and not a footer."""
         row = {squashed(name): cell for name, cell in zip(header.names, typed, strict=False)}
-        has_words = any(cell[0].isalpha() for cell in [*filter(None, typed)][1:])
-        return has_words or all(row.get(name) for name in ("task", "runid", "attempt"))
+        if "attempt" in map(squashed, header.names):
+            return all(row.get(name) for name in ("task", "runid", "attempt"))
+        return any(cell[0].isalpha() for cell in [*filter(None, typed)][1:])
 
     with text() as file:
         for number, typed in data_rows(

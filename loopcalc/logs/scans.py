@@ -136,9 +136,14 @@ def _in_standard_words(text: str, name: str, layout: Layout) -> str:
 def _usage(layout: Layout, found: dict[str, list[str]], flat: list[str]) -> str:
     """Whatever the row says of its tokens, as one JSON object in which each value stands under its place."""
 
+    # A plain log's column named usage may be the user's own, unless it holds an object.
+    macros = dict.fromkeys(layout.paths["usage"] if layout.table == "plain" else (), "object_in")
+
     def gathered(places: Iterable[str]) -> list[str]:
         texts = ((place, text) for place in dict.fromkeys(places) for text in found.get(place, ()))
-        return [f"{literal(json.dumps(place) + ':')} || as_json({text})" for place, text in texts]
+        return [
+            f"{literal(json.dumps(place) + ':')} || {macros.get(place, 'as_json')}({text})" for place, text in texts
+        ]
 
     usage = gathered([*layout.paths.get("usage", ()), *flat])
     inside = [
