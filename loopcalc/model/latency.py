@@ -79,10 +79,10 @@ def lognormal(p50: float | None, p95: float | None, z: Floats) -> Floats | float
     return np.asarray(np.multiply(np.exp(values, out=values), p95, dtype=np.float64))
 
 
-def quantile(values: Floats, level: float) -> float:
-    """As ``np.quantile``, at a tenth of its fixed cost."""
-    below, part = divmod(level * (len(values) - 1), 1)
-    low, *above = np.sort(values)[int(below) : int(below) + 2].tolist()
+def quantile(ordered: Floats, level: float) -> float:
+    """As ``np.quantile``, of values that are sorted already."""
+    below, part = divmod(level * (len(ordered) - 1), 1)
+    low, *above = ordered[int(below) : int(below) + 2].tolist()
     return float(low + part * (above[0] - low) if above else low)
 
 

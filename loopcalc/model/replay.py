@@ -169,7 +169,7 @@ class Measure:
 
     def p95(self, k: int) -> float:
         like = self.like(k)
-        own = quantile(like, 0.95)
+        own = quantile(np.sort(like), 0.95)
         return own if len(like) >= MIN_FOR_P95 else max(own, self._pooled_p95)
 
     @cached_property

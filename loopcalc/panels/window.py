@@ -119,14 +119,15 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
     def _tell(self) -> None:
         """The verdicts, the files in use, and whether all is saved."""
         state, verdicts = self.state, self.state.verdicts
-        names = tuple(f"{SIGNS[STATUS[each.verdict]]} {each.task}" for each in verdicts)
+        statuses = [STATUS[each.verdict] for each in verdicts]
+        names = tuple(f"{SIGNS[status]} {each.task}" for status, each in zip(statuses, verdicts, strict=True))
         self._quiet = True
         for each in self.lists:
             if each.options != names:
                 each.options = names
             each.index = state.sheet.at
         self._quiet = False
-        own, passing = verdicts[state.sheet.at], sum(each.verdict == "candidate" for each in verdicts)
+        own, passing = verdicts[state.sheet.at], statuses.count("pass")
         facts = [f"{passing:,} of {some(len(verdicts), 'task')} can go on to a pilot"]
         facts += [f"{kind}: {name}" for kind, name in state.files.names.items()] + ["unsaved changes"] * state.unsaved
         self.status.value = status_line(own.task, outcome(own.verdict, own.failed_gates), facts)

@@ -58,7 +58,7 @@ class Gates(NamedTuple):
 
     @classmethod
     def of(cls, loop: Loop) -> Gates:
-        return cls(deterministic(loop.task), evaluability(loop), latency(loop), cost(loop))
+        return cls(**{name: gate(loop) for name, gate in BY_NAME.items()})
 
     @property
     def verdict(self) -> str:

@@ -150,12 +150,11 @@ class Ladders:
         for count in range(1, MAX_STEPS + 1):
             if len(able := np.flatnonzero(allowed & enough & (models == count))):
                 best = int(able[cost[able].argmin()])
-                worth_it = chosen is None or cost[best] < (1 - WORTH_A_MODEL) * cost[chosen]
-                chosen = (
-                    best
-                    if chosen is None or (worth_it and beyond_noise(-self._gains(best, chosen, kept)[COST]))
-                    else chosen
-                )
+                if chosen is None or (
+                    cost[best] < (1 - WORTH_A_MODEL) * cost[chosen]
+                    and beyond_noise(-self._gains(best, chosen, kept)[COST])
+                ):
+                    chosen = best
         as_cheap = np.flatnonzero(allowed & enough & (cost <= cost[chosen or 0] * (1 + SAME_COST)))
         better = int(as_cheap[right[as_cheap].argmax()]) if len(as_cheap) else 0
         return better if beyond_noise(self._gains(better, chosen or 0, kept)[RIGHT]) else chosen or 0

@@ -81,16 +81,15 @@ class Loop:
 
     def capped(self, cap: int) -> "Loop":
         """The same runs, stopped at a lower cap."""
-        return self._with(self.outcome.capped(cap), max_attempts=cap)
+        return self._with(self.task.what_if(max_attempts=cap), self.outcome.capped(cap))
 
     def clocked(self, ms: float | None) -> "Loop":
         """The same runs under another clock."""
-        clock = Clock(ms, self.task.time_budget_mode == "interrupt") if ms else None
-        return self._with(self.outcome.clocked(clock), time_budget_ms=ms)
+        task = self.task.what_if(time_budget_ms=ms)
+        return self._with(task, self.outcome.clocked(Clock.of(task)))
 
-    def _with(self, outcome: Outcome, **changes: Any) -> "Loop":
-        uncertainty = Uncertainty(outcome, self.task.guess_factor, self.evidence.doubts)
-        return Loop(self.task.what_if(**changes), self.evidence, uncertainty, self.assumed)
+    def _with(self, task: Task, outcome: Outcome) -> "Loop":
+        return Loop(task, self.evidence, Uncertainty(outcome, task.guess_factor, self.evidence.doubts), self.assumed)
 
     @property
     def doubts(self) -> tuple[Doubt, ...]:

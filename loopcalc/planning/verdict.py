@@ -25,7 +25,7 @@ CALL_SPREAD = 0.5
 
 class Verdict(Result):
     task: str
-    verdict: str
+    verdict: str = via("gates.verdict")
     """``candidate``, ``rejected`` or ``incomplete``."""
     reason: str | None = via(lambda self: next(iter(self.failed_gates), None))
     failed_gates: tuple[str, ...] = via(lambda self: self.gates.named("fail"))
@@ -123,7 +123,7 @@ def verdict(loop: Loop) -> Verdict:
         again = loop.outcome.ceiling_usd * task.admit_share * (runs - 1) * (task.monthly_volume or 0)
         resets = {"runs": runs, "max_latency_ms": optional(wait * runs), "max_monthly_cost_usd": optional(bill + again)}
     notes = (*loop.notes, *clock_notes(loop))
-    return Verdict(task.task, found.verdict, wait, bill, resets, found, notes, dict(task.own_columns))
+    return Verdict(task.task, wait, bill, resets, found, notes, dict(task.own_columns))
 
 
 def screen(task: Task, evidence: Evidence) -> Verdict:

@@ -125,8 +125,7 @@ def _as_run(loop: Loop, usd: float | None, whole: bool) -> Verdict:
         return found
     status: Status = "fail" if round(usd, 9) > limit else "pass" if whole else "unknown"
     cost = Gate("cost", status, Note(Kind.MEASURED_BILL, value=usd, limit=limit), usd, limit, limit - usd, "measured")
-    gates = found.gates._replace(cost=cost)
-    return replace(found, verdict=gates.verdict, gates=gates)
+    return replace(found, gates=found.gates._replace(cost=cost))
 
 
 def task_month(
