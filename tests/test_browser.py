@@ -93,6 +93,29 @@ def test_in_the_app(tmp_path):
         assert outside == []
 
 
+def test_the_app_asks_before_unsaved_changes_are_lost(tmp_path):
+    def answer(dialog):
+        asked.append(dialog.type)
+        dialog.accept() if len(asked) > 1 else dialog.dismiss()
+
+    asked = []
+    with browser.app(tmp_path) as address, browser.page() as tab:
+        tab.on("dialog", answer)
+        tab.goto(address)
+        volume, handle = tab.locator(".lc-monthly_volume input"), tab.locator(".lc-monthly_volume .noUi-handle")
+        handle.press("ArrowLeft")
+        expect(tab.locator(".lc-workbook")).to_contain_text("unsaved changes")
+        tab.evaluate("setTimeout(() => location.reload())")
+        tab.wait_for_timeout(1500)
+        # The user stays, and the workbook still answers.
+        handle.press("ArrowLeft")
+        expect(volume).to_have_value("2500")
+        assert asked == ["beforeunload"]
+        tab.reload()
+        expect(volume).to_have_value("3000")
+        assert (len(asked), (tmp_path / ".app.log").read_text().count("Kernel shutdown")) == (2, 1)
+
+
 def test_in_jupyterlab_with_its_sidebar_open(tmp_path):
     with browser.lab(tmp_path) as address, browser.page() as tab:
         browser.run_all(tab, address("workbook"))

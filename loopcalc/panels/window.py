@@ -131,6 +131,8 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
         facts = [f"{passing:,} of {some(len(verdicts), 'task')} can go on to a pilot"]
         facts += [f"{kind}: {name}" for kind, name in state.files.names.items()] + ["unsaved changes"] * state.unsaved
         self.status.value = status_line(own.task, outcome(own.verdict, own.failed_gates), facts)
+        # The app's page looks for this class, to ask before it is left.
+        (self.status.add_class if state.unsaved else self.status.remove_class)("lc-unsaved")
         self.buttons["Undo"].disabled = not state.history
 
     def __repr__(self) -> str:
