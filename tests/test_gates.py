@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from helpers import BASE, SAMPLE, log_of, simulate
@@ -169,3 +171,8 @@ def test_sensitivity_against_arithmetic():
     assert swings["pass_rates"].flips_at is None
     independent, shared = swings["shared_slowness"].latency_p95_ms
     assert shared > 1.05 * independent
+
+
+def test_risk_profiles_are_compared_within_each_task():
+    page = loopcalc.compare([BASE.replace(task="cheap"), BASE.replace(task="dear", generation_cost_usd=1)], risks=True)
+    assert re.findall(r"costs least under (\w+)", page._repr_html_()) == ["cheap", "dear"]

@@ -132,6 +132,11 @@ class AttemptOutcome:
         return self.mean(self.started, self.cost_usd)
 
     @cached_property
+    def extrapolated(self) -> float:
+        """The share of runs that finish this attempt on an extrapolated pass rate."""
+        return self.mean(self.started - self.interrupted, self.attempt.extrapolated)
+
+    @cached_property
     def right(self) -> float:
         return self.mean(self.passed, self.attempt.right_if_passed)
 

@@ -83,9 +83,7 @@ class Outcome:
 
     @cached_property
     def extrapolated(self) -> bool:
-        return self.judged and any(
-            step.mean(step.started - step.interrupted, step.attempt.extrapolated) > 0 for step, _ in self._steps()
-        )
+        return self.judged and any(step.extrapolated > 0 for step, _ in self._steps())
 
     @cached_property
     def pass_rate(self) -> float:

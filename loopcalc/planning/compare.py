@@ -1,6 +1,7 @@
 """Designs side by side, ranked by the items confirmed done and by what each of those took."""
 
 import math
+from dataclasses import replace
 
 from loopcalc.model.evidence import Inputs
 from loopcalc.model.exits import RISK_CAPS
@@ -44,6 +45,8 @@ class Design(Result):
     warnings: tuple[Note, ...] = via("forecast.warnings")
     forecast: Forecast = unlisted()
     screening: Verdict = unlisted()
+    variant_of: str = unlisted()
+    """The task whose exits a risk profile has replaced; empty for a design of the user's own."""
 
 
 def design(loop: Loop) -> Design:
@@ -57,6 +60,7 @@ def design(loop: Loop) -> Design:
         mean_wait_ms=mean_wait if waits > 0 and task.wait_p50_ms is not None else None,
         forecast=ahead,
         screening=verdict(loop),
+        variant_of="",
     )
 
 
@@ -73,4 +77,6 @@ def under_each_risk(inputs: Inputs) -> Results[Design]:
         for task, evidence in inputs
         for risk in RISK_CAPS
     ]
-    return Results(tuple(map(design, loops(profiled))))
+    names = (task.task for task, _ in inputs for _ in RISK_CAPS)
+    designs = zip(map(design, loops(profiled)), names, strict=True)
+    return Results(tuple(replace(each, variant_of=name) for each, name in designs))

@@ -167,7 +167,7 @@ def attempts_of(loop: Loop) -> tuple[AttemptForecast, ...]:
     passed = outcome.by_attempt(lambda step: step.shares["passed"] if outcome.judged else math.nan)
     right = outcome.by_attempt(lambda step: math.nan if outcome.contradiction else step.right)
     usd = outcome.by_attempt(lambda step: step.mean_cost_usd)
-    extrapolated = outcome.by_attempt(lambda step: step.mean(step.started, step.attempt.extrapolated))
+    extrapolated = outcome.by_attempt(lambda step: step.extrapolated)
     return tuple(
         AttemptForecast(
             attempt=k + 1,

@@ -1,6 +1,7 @@
 """Which exits, which way out, which design, and who gets the money?"""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 from loopcalc.display import plots, sentences
 from loopcalc.display.blocks import Block, Bullets, Columns, Detail, Grid, Heading, Mark, Picture, Text, grid, notes
@@ -216,15 +217,24 @@ def task_plan(each: TaskPlan) -> list[Block]:
 
 
 def designs(found: Sequence[Design]) -> list[Block]:
+    """Risk profiles are compared task by task."""
+    blocks: list[Block] = []
+    for task, own in groupby(found, lambda each: each.variant_of):
+        blocks += [Heading(task)] * bool(task) + _side_by_side(list(own))
+    return [*blocks, _warnings(found)]
+
+
+def _side_by_side(found: Sequence[Design]) -> list[Block]:
     def numbered(columns: Columns[Design]) -> Grid:
         return grid(found, {"design": lambda each: f"{places[id(each)]}. {each.task}", **columns})
 
     places = {id(each): place for place, each in enumerate(found, 1)}
     most = max(found, key=lambda each: each.confirmed_rate or 0)
     takeaway = f"{most.task} confirms the most: {percent(most.confirmed_rate)} of items"
-    blocks: list[Block] = [Picture(takeaway, plots.designs, found), numbered(WORK), numbered(MONEY), _warnings(found)]
+    blocks: list[Block] = [Picture(takeaway, plots.designs, found), numbered(WORK), numbered(MONEY)]
     if costed := [each for each in found if each.cost_per_confirmed_usd is not None]:
         best = min(costed, key=lambda each: each.cost_per_confirmed_usd or 0)
         least = usd(best.cost_per_confirmed_usd)
-        blocks.append(Text(f"A confirmed item costs least under {best.task}: {least}, people included."))
+        among = "Where its cost is known, a" if len(costed) < len(found) else "A"
+        blocks.append(Text(f"{among} confirmed item costs least under {best.task}: {least}, people included."))
     return blocks
