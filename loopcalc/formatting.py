@@ -83,6 +83,12 @@ def percents(shares: Mapping[str, float | None]) -> dict[str, str]:
     return {name: percent(None if share is None else parts[name] / 1000) for name, share in shares.items()}
 
 
+def chance(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return "under 1%" if value < 0.01 else "over 99%" if value > 0.99 else f"{value:.0%}"
+
+
 def points(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value * 100:.1f}".removesuffix(".0") + " points"
 

@@ -310,3 +310,37 @@ def test_unread_columns_and_blank_cells_are_named():
     assert "The bill is unknown: it needs a price for ours." in found[2].notes
     assert (found.total.known_cost_usd.expected, found.total.unknown_tasks) == (pytest.approx(19.68), ("b", "c"))
     assert "for an expected $19.68 a month" in plan(tasks)._repr_html_()
+
+
+def test_a_cut_says_what_it_leaves_to_people_and_when_more_budget_is_cheaper():
+    task = BASE.replace(on_unpassed="person", person_cost_usd=4, must_serve=True, monthly_budget_usd=20)
+    (found,) = plan([task])
+    more = 1000 * (0.4 - 0.4 * 0.6 * 0.75)
+    assert f"leaves people {more:.0f} more items, at ${4 * more:.2f}" in found.answer
+    assert found.cautions[0].startswith("Raise its budget from $20.00 to $36.00")
+    assert next(way for way in found.rescues if way.rescue == "no loop").people_usd == pytest.approx(4 * more)
+
+
+def test_a_last_attempt_stays_if_it_is_cheaper_than_the_people_that_it_spares():
+    task = BASE.replace(pass_rates=(0.6, 0.4, 0.03), person_cost_usd=4)
+    assert [plan([task.replace(on_unpassed=fate)])[0].max_attempts for fate in ("discard", "person")] == [2, 3]
+
+
+def test_cutting_passes_that_may_be_right_is_said():
+    task = BASE.replace(pass_rates=(0.6, 0.4, 0.2), false_pass_rate=0.25, false_fail_rate=0.05)
+    (found,) = plan([task])
+    assert found.max_attempts == 2 and "loses up to 48 more results" in "".join(found.cautions)
+
+
+def test_every_page_gives_a_spending_cap_the_same_chance():
+    (found,) = plan([task := BASE.replace(monthly_budget_usd=21)])
+    ahead = forecast(task.replace(hand_over_at_budget=True))
+    (way,) = (each for each in found.rescues if each.rescue == "hand over to people")
+    assert 0.2 < ahead.chance_of_hand_over < 0.5 and way.note in found.cautions
+    assert f"Chance that people take over</span> <b>{ahead.chance_of_hand_over:.0%}" in ahead._repr_html_()
+
+
+def test_batch_prices_are_a_way_out_only_where_there_are_any():
+    task = BASE.replace(monthly_budget_usd=20, **TOKENS)
+    plans = (plan([task], prices=prices)[0] for prices in (PRICES, Prices(PRICES.own[:1])))
+    assert ["batch prices" in [way.rescue for way in each.rescues] for each in plans] == [True, False]

@@ -176,3 +176,22 @@ def test_sensitivity_against_arithmetic():
 def test_risk_profiles_are_compared_within_each_task():
     page = loopcalc.compare([BASE.replace(task="cheap"), BASE.replace(task="dear", generation_cost_usd=1)], risks=True)
     assert re.findall(r"costs least under (\w+)", page._repr_html_()) == ["cheap", "dear"]
+
+
+def test_risk_profiles_keep_what_the_sheet_sends_to_people():
+    *_, low = loopcalc.compare(BASE.replace(on_unpassed="person", person_cost_usd=4), risks=True)
+    assert low.people_cost_usd == pytest.approx(1000 * 0.4 * 0.6 * 4)
+
+
+def test_a_task_that_admits_nothing_is_no_candidate():
+    idle = BASE.replace(admit_share=0, monthly_budget_usd=0)
+    assert (gates(idle).verdict, gates(idle.replace(bypass_cost_usd=0.01)).verdict) == ("incomplete", "rejected")
+    assert loopcalc.reporting.contents([idle]).budget_check_failed == []
+    assert "25% of the items enter" in "".join(loopcalc.forecast(BASE.replace(admit_share=0.25)).notes)
+
+
+@pytest.mark.parametrize("name", ["GPT-4o mini", "gpt-5 nano", "gemini-2.5 flash lite", "o3 mini"])
+def test_a_space_before_a_models_variant_starts_no_other_model(name):
+    tokens = {"generation_cost_usd": None, "generation_input_tokens": 2000, "generation_output_tokens": 500}
+    spaced, joined = (BASE.replace(generation_model=each, **tokens) for each in (name, name.lower().replace(" ", "-")))
+    assert gates(spaced).max_monthly_cost_usd == gates(joined).max_monthly_cost_usd > 0

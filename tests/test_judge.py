@@ -113,3 +113,20 @@ def test_logged_truth_comes_before_error_rates():
 def test_the_published_agreement(shared):
     found = {each.task: round(each.agreement, 3) for each in loopcalc.judge(shared / "labels" / "devai.csv")}
     assert found == {"MetaGPT": 0.921, "GPT-Pilot": 0.866, "OpenHands": 0.902}
+
+
+@pytest.mark.parametrize(("passing", "counts"), [(0.86, (740, 260, 20, 980)), (0.2, (500, 500, 20, 980))])
+def test_labels_picked_by_verdict_take_the_logs_mix(labels, passing, counts):
+    log = log_of(*([int(run < 1000 * passing)] for run in range(1000)), cost_usd=0.01)
+    right_if_passed, task = counts[0] / 1000, bare(max_attempts=1)
+    agreement = gates(task, log, labels=labels(*counts)).gates.evaluability.value
+    found = forecast(task, log, labels=labels(*counts))
+    assert agreement == pytest.approx(passing * right_if_passed + (1 - passing) * 0.98, abs=0.002)
+    assert found.correct_rate == pytest.approx(passing * right_if_passed, abs=0.003)
+    assert "picked by its verdict" in found.warnings[0]
+
+
+def test_a_random_sample_of_labels_is_used_whole(labels):
+    log = log_of(*([int(run < 650)] for run in range(1000)), cost_usd=0.01)
+    found = gates(bare(max_attempts=1), log, labels=labels(108, 16, 12, 64))
+    assert (found.gates.evaluability.value, "picked by" in "".join(found.notes)) == (0.86, False)

@@ -128,3 +128,16 @@ def test_on_unseen_inputs_of_real_logs_the_plan_is_far_cheaper_and_keeps_its_pro
     assert np.exp(np.log(cheaper).mean()) >= 5
     assert gained.mean() >= -0.015
     assert np.abs(overpromised).mean() <= 0.015
+
+
+def test_a_ladder_is_matched_with_the_sheets_retries_that_the_log_lacks():
+    """The dear model passes 70% at once. Two cheap ones pass as much, and three 90%."""
+    solves = {"dear": range(70), "a": range(50), "b": range(25, 70), "c": range(60, 90)}
+    rows = [
+        {"task": "base", "run_id": f"{model}{item}", "input_id": item, "attempt": 1, "model": model}
+        | {"passed": item % 100 in items, "cost_usd": 1 if model == "dear" else 0.01}
+        for model, items in solves.items()
+        for item in range(400)
+    ]
+    (found,) = plan([free_check(generation_model="dear", max_attempts=3)], pd.DataFrame(rows))
+    assert found.pass_rate >= found.today.pass_rate > 0.78 and "dear" not in found.models

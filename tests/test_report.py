@@ -243,3 +243,66 @@ def test_ranges_on_real_months_are_of_use(shared):
     found = on_real_months(shared)
     assert max(bill.p95 / bill.expected for bill, _ in found) <= 12
     assert sum(bill.p05 <= spent <= bill.p95 for bill, spent in found) >= 3
+
+
+def test_a_dated_change_of_cost_is_not_counted_again_as_drift():
+    found = report(hourly("2026-09-01", "2026-11-10"), hourly("2026-11-10", cost_usd=0.1)).body[0].next_month_cost_usd
+    assert 0.8 * 10 * DECEMBER < found.p05 < found.p95 < 1.25 * 10 * DECEMBER
+
+
+@pytest.mark.parametrize(("jobs", "expected"), [(["11-14"], DECEMBER), (["10-14", "11-14"], None)])
+def test_one_very_dear_day_is_left_out_of_the_rate_unless_last_month_had_one(jobs, expected):
+    dear = [hourly(f"2026-{day} 00:30", f"2026-{day} 23:59", cost_usd=0.3) for day in jobs]
+    found = report(hourly("2026-10-01"), *dear)
+    bill = found.body[0].next_month_cost_usd
+    assert bill.expected == pytest.approx(expected or 2 * DECEMBER, rel=1e-9 if expected else 0.1)
+    assert bill.p95 > 2 * DECEMBER and ("day 14 cost far more" in first_screen(found)) == bool(expected)
+
+
+def retried(start, end, usd):
+    """Every other run passes only on its second attempt."""
+    first = hourly(start, end, cost_usd=usd).assign(passed=lambda log: log.index % 2)
+    return pd.concat([first, first[first["passed"] == 0].assign(attempt=2, passed=1)])
+
+
+def test_quality_is_cut_only_if_the_other_actions_leave_it_over_budget():
+    logs = retried("2026-10-01", "2026-11-05", 0.01), retried("2026-11-05", "2026-12-01", 0.02)
+    task = TASK.replace(max_attempts=2, pass_rates=(0.5, 1))
+    roomy, tight = (report(*logs, tasks=[task.replace(monthly_budget_usd=usd)]) for usd in (15, 10))
+    assert [[each.source for each in found.body.actions] for found in (roomy, tight)] == [["price"], ["price", "plan"]]
+    assert "gives up results of t" in first_screen(tight)
+
+
+def test_a_cut_that_costs_more_in_people_is_not_advised():
+    task = TASK.replace(max_attempts=2, pass_rates=(0.5, 1), on_unpassed="person", person_cost_usd=8, must_serve=True)
+    (action,) = report(retried("2026-10-01", "2026-12-01", 0.01), tasks=[task]).body.actions
+    assert (action.saves_usd, "Raise its budget" in action.action, "$2,880.00" in action.action) == (0, True, True)
+
+
+def test_a_rise_in_the_list_price_is_no_saving_to_be_had(tmp_path):
+    (tmp_path / "p.csv").write_text("model,input_mtok,output_mtok,from_date\nm,1,1,\nm,2,2,2026-11-16\n")
+    log = hourly("2026-10-01", cost_usd=None, model="m", input_tokens=4000, output_tokens=1000)
+    (action,) = report(log, prices=tmp_path / "p.csv").body.actions
+    assert (action.saves_usd, "price has risen since 16 November" in action.action) == (0, True)
+
+
+def test_calls_that_name_no_run_are_spend_and_no_items():
+    calls = hourly(model="gpt-4o").drop(columns=["run_id", "attempt", "passed"])
+    log = pd.concat([calls, calls.assign(cost_usd=0.002)])
+    (found,) = report(log).body
+    assert (found.runs, found.actual_cost_usd, found.variance_usd["volume"]) == (0, pytest.approx(720 * 0.012), 0)
+    assert loopcalc.forecast(TASK, log).monthly_cost_usd.expected == pytest.approx(7.2)
+    assert loopcalc.read_log(log).accounting.unfinished == 0
+
+
+def test_a_log_that_names_no_task_keeps_the_plan_and_counts_next_month_once():
+    log = hourly(model="gpt-4o").drop(columns=["task", "run_id", "attempt", "passed"])
+    total = report(log, tasks=[TASK.replace(monthly_budget_usd=5)]).body.total
+    assert (total.planned_cost_usd, total.next_month.monthly_cost_usd.expected) == pytest.approx((7.2, DECEMBER))
+
+
+def test_a_volume_taken_from_a_growing_log_may_grow_again():
+    steady = hourly("2026-10-02")
+    growing = pd.concat([steady, hourly("2026-11-01 00:30")[::2]])
+    calm, rising = (loopcalc.forecast(log=log)[0].monthly_cost_usd for log in (steady, growing))
+    assert (calm.p95 / calm.expected, rising.p95 / rising.expected) == pytest.approx((1, 1.5), abs=0.03)

@@ -13,6 +13,7 @@ from typing import Any
 from loopcalc.formatting import (
     UNKNOWN,
     cents,
+    chance,
     count,
     listed,
     ms,
@@ -59,11 +60,16 @@ class Kind(Enum):
     CAP_FROM_LOG = "The sheet has no max_attempts; {cap} is the log's most."
     VOLUME_FROM_LOG = "The sheet has no monthly_volume; {volume:count} is the rate of the log's last {days:some day}."
     FEW_DAYS = "The volume rests on only {days:some day} of the log, so the bill may be far off. Give monthly_volume."
+    VOLUME_IS_MOVING = (
+        "The log's runs went from {was:count} to {now:count} a month. The figures are for the latter, and the bill's "
+        "range allows for a further such move. Give monthly_volume if you know next month's."
+    )
     LOG_IS_BUSIER = (
         "These figures are for {volume:count} items a month, but the log's last {days:some day} ran at {logged:count}, "
         "which costs {times:number} times as much. Leave monthly_volume blank to take the log's or, if the fall is "
         "planned, give monthly_volume_p95."
     )
+    PART_ADMITTED = "Under admit_share, {share:percent} of the items enter the loop. Rates and waits are of those."
     NO_TASKS = "There is no task: {log:?the log has no runs to make one from, so }give a task sheet or a log of runs."
     NOT_IN_LOG = "The log has no runs of this task, so the sheet's guesses stand."
     NOT_IN_LABELS = "The labels have no rows of this task, so the sheet's guesses stand."
@@ -122,6 +128,7 @@ class Kind(Enum):
     PRICE_FOR = "a price for {models:few}"
     EVERY_COST = "a cost, or a model and tokens, for every call in the log"
     ANY_RATES = "pass_rates (or pilot counts, or a log)"
+    NO_RUNS_TO_TEST = "admit_share is 0, so the loop has no bill to test"
     IN_DOUBT = "{detail}, but a doubt about the log could turn that: {doubt:clause}"
     NEEDS_A_MODEL = "it needs a model"
     CODE_CAN_DO_IT = "plain code can do it"
@@ -180,6 +187,11 @@ class Kind(Enum):
         "or only passed answers were labelled, which cannot give either error rate. {right:percent} of its passes "
         "were right. Label some failed answers too."
     )
+    LABELS_BY_VERDICT = (
+        "The evaluator passed {own:percent} of the labelled answers and {usual:percent} of the log's, so the labels "
+        "are taken to be picked by its verdict. Agreement and error rates come from {used:count} of the "
+        "{labels:count}, in the log's mix."
+    )
     NO_PEOPLE = "No person labelled these answers: evaluators can agree and be wrong, so error rates are unknown."
 
     # Forecasts.
@@ -209,7 +221,10 @@ class Kind(Enum):
     )
     A_MONTH = "{usd:usd} a month for {results:count} {counted} results"
     A_RUN = "{usd:usd} a run, and {share:percent} {counted}"
-    AGAINST_TODAY = "which is {usd:usd more} and {results:results more} than today"
+    AGAINST_TODAY = (
+        "which is {usd:usd more} and {results:results more} than today"
+        "{people:?, and leaves people {people:some more item}}{people_usd:?, at {people_usd:usd}}"
+    )
     AS_TODAY = "about the same as today"
     NOT_RUN = "{reason}{usd:? That leaves the loop's {usd:usd} a month unspent.}"
     MOST_VALUABLE = "{exits:exits} has the highest net value within the limits, {value:usd} a run."
@@ -221,7 +236,10 @@ class Kind(Enum):
     REACHES_MINIMUM = (
         "{exits:exits} is the cheapest policy within the limits that reaches min_pass_rate, or comes nearest."
     )
-    BEST_LADDER = "{exits:exits} is the cheapest choice of models that does as well as the best one-model loop."
+    BEST_LADDER = (
+        "{exits:exits} is the cheapest choice of models that does as well as the best one-model loop"
+        "{extrapolated:?. Today's goes beyond the log, so it comes as near to that as the log can show}."
+    )
     PART_SERVED = "The budget cannot serve every item; {exits:lower exits} gives the most {counted} results for it."
     FUNDED = "{exits:exits} for {share:items} gives {quality:percent} {counted}, the best use of the money."
     NOT_FUNDED = (
@@ -242,7 +260,15 @@ class Kind(Enum):
     TODAY = "Today: {advice:lower}"
     UNCHECKED_GATES = "Gates still unknown: {gates:listed}."
     UNCHECKED = "{gate} ({detail})"
-    CAP_MAY_BE_REACHED = "The chance that a month reaches the spending cap, and people take over, is {chance:.0%}."
+    CAP_MAY_BE_REACHED = "The chance that a month reaches the spending cap, and people take over, is {chance:chance}."
+    PEOPLE_COST_MORE = (
+        "Raise its budget from {old:cents} to {new:usd up} if you can. Staying within it saves {saved:usd} a month, "
+        "and leaves people {people:some more item}, at {people_usd:usd}."
+    )
+    MAY_LOSE_RESULTS = (
+        "Later attempts pass less often than the evaluator passes bad answers, so their passes count as wrong. If they "
+        "are right after all, this loses up to {results:some more result} a month."
+    )
     RESTS_ON_EXTRAPOLATION = (
         "This rests on extrapolated attempts (pass rate {low:percent} to {high:percent}): pilot it first."
     )
@@ -275,7 +301,6 @@ class Kind(Enum):
     BATCH_WAITS = "Each call may wait {wait:ms} in the provider's queue."
     DELIVERED_UNCHECKED = "The first answer is delivered unchecked."
     PEOPLE_TAKE_OVER = "People take over on day {day} of an ordinary month."
-    PEOPLE_NOT_NEEDED = "An ordinary month never needs people."
 
     # What became of a log's rows, and what was assumed about them.
     UNREAD_COLUMNS = "These columns were not read: {found:ten}."
@@ -415,6 +440,10 @@ class Kind(Enum):
         "A first try costs more {since}: from {old_usd:usd} to {usd:usd}. Check the provider's price, the model and "
         "the use of its cache, and bring it back to {old_usd:usd}."
     )
+    DEARER_PRICES = (
+        "Its model's price has risen {since}, and a first try went from {old_usd:usd} to {usd:usd}. Allow for that in "
+        "its budget, or try a cheaper model on a few items."
+    )
     MOVE_BUDGET = (
         "It is heading over its budget{since:?, at the rate that it has had since {since:day}}, with {runs:count} "
         "items this month{planned:? against {planned:count} planned}. Raise its budget from {old:cents} to "
@@ -423,6 +452,7 @@ class Kind(Enum):
     GIVER = "{task} (from {old:cents} to {new:cents})"
     CHANGE_EXITS = (
         "Change {changes:changes}. Then {quality:percent} of items would be {counted}, against {today:percent} now."
+        "{least:? Fewer than the sheet's minimum of {least:percent} would pass.}"
         "{unsure:? That goes beyond what the log has seen, so try it on a few items first.}"
     )
     FIX_FINDING = "{what} Found {count:some time}. {fix}"
@@ -476,7 +506,7 @@ def _rates(rates: Sequence[float]) -> str:
 
 
 FORMATS: dict[str, Callable[[Any], str]] = {
-    **{write.__name__: write for write in (cents, count, listed, ms, number, percent, points, usd)},
+    **{write.__name__: write for write in (cents, chance, count, listed, ms, number, percent, points, usd)},
     "all": " ".join,
     "columns": lambda values: ", ".join(f"{name} {typed(value)}" for name, value in values.items()),
     "exact": lambda value: f"{value:,.10g}",

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import numpy as np
 
 from loopcalc.errors import InputError, did_you_mean
-from loopcalc.logs.log import Log
+from loopcalc.logs.log import UNNAMED, Log
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.prices import DAY_S
 from loopcalc.model.runs import Floats, Ints
@@ -150,6 +150,11 @@ class Ledger:
     def tasks(self) -> list[str]:
         """Those with a call in this month or an earlier one. Calls of no task have an empty name."""
         return list(self._by_day["task"].unique())
+
+    @property
+    def names_tasks(self) -> bool:
+        """If not, any call may be any task's."""
+        return bool(set(self.tasks) - {"", UNNAMED})
 
     def days(self, tasks: Collection[str]) -> Days:
         own = self._by_day[self._by_day["task"].isin(tasks)]

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
     from loopcalc.logs.database import Database
 
+UNNAMED = "unnamed"
+"""The task of calls that nothing names."""
+
 
 class Reason(Result):
     kind: str

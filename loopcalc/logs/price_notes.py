@@ -36,7 +36,8 @@ def account(db: Database, lookups: list[Lookup], prices: Prices) -> None:
 
     db.doubt(not count("is_call"), Kind.NO_CALLS)
     db.account("outside_loop", count("outside"), Kind.OUTSIDE_LOOP)
-    db.account("unfinished", count("open"), Kind.NEVER_ENDED)
+    # Some logs give no call an end.
+    db.account("unfinished", count("open") * (count("open") < count("is_call")), Kind.NEVER_ENDED)
     lacking: dict[Kind, list[dict[str, Any]]] = {}
     for group in (group for group in groups if group["unpriced"]):
         kind = Kind.UNPRICED_MODEL if group["model"] else Kind.NO_MODEL

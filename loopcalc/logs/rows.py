@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from loopcalc.logs.database import literals
 from loopcalc.logs.fields import AUDIT, LABELS, MAX_USD, PLAIN, TOKENS, VERDICTS
-from loopcalc.logs.mapping import Layout
+from loopcalc.logs.mapping import CALLS, Layout
 from loopcalc.model.usage import TIERS
 from loopcalc.sheets import cells
 
@@ -95,6 +95,10 @@ def _span_columns(layout: Layout) -> dict[str, str]:
         "trace": f"coalesce({_link('trace_id')}, hash(task, run_id, if(run_id IS NULL, {span}, NULL)))",
         "trace_id": "coalesce(trace_id, run_id, call_id, content::VARCHAR)",
         **{name: name for name in ("name", "trace_name", "updated_at")},
+        # Calls that name no run may be retries and checks, so none of them is an item of its own.
+        "stage": "if(coalesce(run_id, trace_id) ISNULL, 'overhead'::stage, stage)"
+        if layout.format == CALLS
+        else "stage",
         "emitter": f"hash('{layout.format}', emitter)",
         "logged_usd": f"CASE WHEN {_flag('free', layout)} THEN 0 ELSE {cost} END",
         "has_usage": f"""CASE WHEN {cost} >= 0 OR input_tokens > 0 OR output_tokens > 0 OR total_tokens > 0 THEN true

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from loopcalc.logs.database import Database, literals
+from loopcalc.logs.log import UNNAMED
 from loopcalc.model.runs import Bools, Floats, Ints
 from loopcalc.notes import Kind
 
@@ -19,7 +20,6 @@ MIN_FIRST_TIME = 0.1
 """At least this share of a loop's runs makes one attempt."""
 USUALLY = 0.85
 SHORTER = 0.9
-UNNAMED = "unnamed"
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from loopcalc.logs import duplicates, scores, usage
 from loopcalc.logs.calls import STORED
 from loopcalc.logs.database import Database, literal
 from loopcalc.logs.fields import MAX_NAME_CHARACTERS, TOKENS, VERDICTS
+from loopcalc.logs.log import UNNAMED
 from loopcalc.logs.mapping import Mapping, Paths
-from loopcalc.logs.shapes import UNNAMED
 from loopcalc.notes import Kind
 
 MAX_DEPTH = 1024

@@ -14,6 +14,9 @@ from loopcalc.model.runs import Cells, Floats
 from loopcalc.model.task import Task
 from loopcalc.notes import Kind, Note
 
+VARIANT = re.compile(r"\d\S* +(mini|nano|pro|flash|lite|turbo|codex|instruct|preview|haiku|sonnet|opus)( |$)")
+"""As in "GPT-4o mini", where a space is a part of one model's name."""
+
 
 @dataclass(frozen=True, eq=False)
 class Calls:
@@ -57,6 +60,7 @@ def generation_models(task: Task) -> list[str]:
     """A model for each attempt; the last one serves the rest. Spaces part ids, but not "Claude Sonnet 4.5"."""
     names = (task.swap_model or task.generation_model or "").strip()
     ids = all(re.fullmatch(r"[a-z][^A-Z>,;]*|\w+[-/][^>,;]+", word) for word in names.split())
+    ids = ids and not VARIANT.search(names)
     return [name for name in re.split(r"\s+" if ids else r"\s*(?:-?>|[,;])\s*", names) if name]
 
 

@@ -15,13 +15,15 @@ from loopcalc.model.ladders import Paired
 from loopcalc.model.logged import logged_table
 from loopcalc.model.logged_runs import MIN_RUNS_SINCE, LoggedRuns
 from loopcalc.model.prices import DAY_S
-from loopcalc.model.runs import QUICK_ROWS, Attempt, RunTable, mean
+from loopcalc.model.runs import QUICK_ROWS, Attempt, Floats, RunTable, mean
 from loopcalc.model.samples import holds_samples, side_by_side
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 from loopcalc.notes import Doubt, Kind, Note
 
 DAYS_IN_MONTH, MIN_DAYS = 30, 7
 BUSIER = 1.1
+BEYOND_LUCK = 3
+"""In standard errors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,26 @@ class Evidence:
         return replace(self, pricing=replace(self.pricing, when=day))
 
     def with_runs(self, logged: LoggedRuns) -> "Evidence":
+        return self._with_current_runs(logged)._with_labels_in_mix()
+
+    def _with_labels_in_mix(self) -> "Evidence":
+        """Labels with another share of passes than the log's were picked by verdict, which biases their rates."""
+        if not (self.labels and self.logged) or not (judged := np.isfinite(self.logged.passed)).any():
+            return self
+        counts, passed = self.labels.counts(), self.logged.passed
+        if not 0 < (own := sum(counts[:2]) / max(sum(counts), 1)) < 1:
+            return self
+        # A random sample may be of first attempts alone.
+        shares = [mean(passed[rows]) for rows in (judged, judged & (self.logged.attempt == 1)) if rows.any()]
+        usual = min(max(own, min(shares)), max(shares))
+        luck = math.sqrt(usual * (1 - usual) * (1 / sum(counts) + 1 / judged.sum()))
+        if not 0 < BEYOND_LUCK * luck < abs(own - usual):
+            return self
+        labels = self.labels.in_mix(usual)
+        note = Note(Kind.LABELS_BY_VERDICT, own=own, usual=usual, labels=sum(counts), used=len(labels.votes))
+        return replace(self, labels=labels, doubts=(*self.doubts, Doubt(note)))
+
+    def _with_current_runs(self, logged: LoggedRuns) -> "Evidence":
         """With these runs or, if their model or their cost has changed, those since, once they are enough."""
         if not logged.runs:
             return replace(self, logged=None)
@@ -90,7 +112,8 @@ class Evidence:
         seen = int(min(last - days.min() + 1, DAYS_IN_MONTH))
         volume, off = float(round((days > last - seen).sum() * DAYS_IN_MONTH / seen)), MIN_DAYS / seen
         short = [Doubt(Note(Kind.FEW_DAYS, days=seen), None, 1 - 1 / off, off - 1)] * (in_use and off > 1)
-        return replace(self, volume=(volume, seen), doubts=(*self.doubts, *short))
+        moving = _moving_volume(last - days) if in_use else []
+        return replace(self, volume=(volume, seen), doubts=(*self.doubts, *short, *moving))
 
     def doubts_about_volume(self, task: Task) -> tuple[Doubt, ...]:
         """A log that is busier than the sheet, beyond noise, puts the sheet's volume in doubt."""
@@ -189,6 +212,19 @@ class Evidence:
         )
         passes, right = (float(np.clip(each, 0, 1)) for each in rest)
         return passes, right
+
+
+def _moving_volume(days_ago: Floats) -> list[Doubt]:
+    """A volume that rose or fell since the month before may do so again, to at most twice or half."""
+    days = min(days_ago.max() + 1 - DAYS_IN_MONTH, DAYS_IN_MONTH)
+    now, before = (int((days_ago // DAYS_IN_MONTH == month).sum()) for month in (0, 1))
+    if days < 2 * MIN_DAYS or not (now and before):
+        return []
+    times = now / (was := before * DAYS_IN_MONTH / days)
+    if abs(math.log(times)) <= max(math.log(BUSIER), BEYOND_LUCK * math.sqrt(1 / now + 1 / before)):
+        return []
+    change = min(max(times, 0.5), 2) - 1
+    return [Doubt(Note(Kind.VOLUME_IS_MOVING, was=was, now=now), None, max(-change, 0), max(change, 0))]
 
 
 Inputs = Sequence[tuple[Task, Evidence]]

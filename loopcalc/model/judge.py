@@ -36,6 +36,14 @@ class Labels:
         )
         return good_passed, bad_passed, good_failed, bad_failed
 
+    def in_mix(self, passing: float) -> "Labels":
+        """As many of them as a random sample would hold, if the evaluator passes this share of all answers."""
+        by_verdict, mix = np.reshape(self.counts(), (2, 2)), np.array([passing, 1 - passing])
+        sizes = by_verdict.sum(axis=1)
+        kept = np.maximum(np.round(mix * (sizes / mix).min()), 1)
+        good = np.round(kept * by_verdict[:, 0] / sizes)
+        return Labels.counted(tuple(np.column_stack([good, kept - good]).astype(int).ravel().tolist()))
+
 
 @dataclass(frozen=True)
 class JudgeError:

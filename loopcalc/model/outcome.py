@@ -132,6 +132,11 @@ class Outcome:
         return right
 
     @property
+    def doubtful_rate(self) -> float:
+        """Runs whose pass the judge's error rates cannot explain, and which count as wrong."""
+        return self.sum(lambda step: step.mean(step.passed, step.attempt.doubtful))
+
+    @property
     def wrong_rate(self) -> float:
         delivered = self.pass_rate if self.judged and not self.delivers_last else 1 - self.shares("interrupted")[0]
         return delivered - self.correct_rate

@@ -14,7 +14,7 @@ from loopcalc.model.runs import Cells, Floats, mean, or_nan, spread
 from loopcalc.model.task import Basis, Task
 from loopcalc.planning.sampling import DRAWS, middle, scores
 from loopcalc.planning.uncertainty import Uncertainty
-from loopcalc.results import tidy
+from loopcalc.results import product, tidy
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +99,12 @@ class Billing:
         return max(math.ceil(self.served_share * DAYS_IN_MONTH), 1) if self.served_share < 1 else None
 
     @property
+    def chance_of_hand_over(self) -> float:
+        """That a month reaches the spending cap; NaN without one."""
+        unknown = self._hand_over_usd == math.inf or math.isnan(self.on("expected"))
+        return math.nan if unknown else float((self.draws() >= self._hand_over_usd).mean())
+
+    @property
     def runs(self) -> float:
         return or_nan(self.task.monthly_volume) * self.task.admit_share * self.served_share
 
@@ -107,6 +113,11 @@ class Billing:
         """The items that come after the budget is spent, and those that end unpassed and go to a person."""
         unpassed = self.runs * (1 - self.outcome.pass_rate) if self.task.on_unpassed == "person" else 0.0
         return unpassed + or_nan(self.task.monthly_volume) * self.task.admit_share * (1 - self.served_share)
+
+    def more_for_people(self, before: "Billing") -> dict[str, float | None]:
+        """The items that go to people now and did not before, if any, and what those cost."""
+        people = more if (more := self.to_people - before.to_people) >= 1 else None
+        return {"people": people, "people_usd": product(people, self.task.person_cost_usd)}
 
     @property
     def _let_by(self) -> float:

@@ -81,7 +81,8 @@ def _good_enough(search: Search, policies: Sequence[Policy]) -> tuple[Policy, ..
         return round(policy.quality * _served(search, policy), 9)
 
     def cost(policy: Policy) -> float:
-        return policy.cost_per_run_usd * _served(search, policy)
+        to_people = (1 - (policy.pass_rate or 0)) * (search.task.on_unpassed == "person")
+        return (policy.cost_per_run_usd + to_people * (search.task.person_cost_usd or 0)) * _served(search, policy)
 
     best = min(policies, key=lambda policy: (-results(policy), plainness(policy)))
     least_rate = search.task.min_pass_rate
@@ -129,5 +130,6 @@ def own_best(search: Search) -> Choice:
     nearly = chosen[-1].fits_budget and policy.quality < best - 5e-4
     kind = Kind.BEST_LADDER if search.ladders else Kind.NEARLY_BEST if nearly else Kind.BEST
     kind = Kind.MOST_VALUABLE if search.valued else Kind.REACHES_MINIMUM if search.task.min_pass_rate else kind
+    figures["extrapolated"] = bool(search.ladders and search.ladders.beyond_the_log)
     reason = Note(kind, exits=policy.settings, value=policy.net_value_usd, best=best, **figures)
     return Choice(reason, search.task.admit_share, policy)

@@ -70,12 +70,13 @@ def compare(inputs: Inputs) -> Results[Design]:
 
 
 def under_each_risk(inputs: Inputs) -> Results[Design]:
-    """Each task with the exits of each risk profile in place of its own."""
-    blank = {"max_attempts": None, "time_budget_ms": None, "on_unpassed": None}
+    """Each task with the exits of each risk profile in place of its own. Only ``critical`` sets ``on_unpassed``."""
+    blank = {"max_attempts": None, "time_budget_ms": None}
     profiled = [
-        (task.replace(**blank, risk=risk, task=f"{task.task} ({risk})"), evidence)
+        (task.replace(**blank, **own, risk=risk, task=f"{task.task} ({risk})"), evidence)
         for task, evidence in inputs
         for risk in RISK_CAPS
+        for own in [{"on_unpassed": None} if risk == "critical" else {}]
     ]
     names = (task.task for task, _ in inputs for _ in RISK_CAPS)
     designs = zip(map(design, loops(profiled)), names, strict=True)

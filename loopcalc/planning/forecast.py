@@ -89,6 +89,7 @@ class Forecast(Result):
     person_cost_usd: float | None = via("inputs.person_cost_usd")
     to_people_per_month: float | None
     hand_over_day: int | None
+    chance_of_hand_over: float | None
     attempts: tuple[AttemptForecast, ...]
     advice: Note | None = via(lambda self: advice(self.attempts))
     extrapolated: bool
@@ -239,7 +240,7 @@ def forecast(loop: Loop) -> Forecast:
     outcome, billing, table = loop.outcome, loop.billing, loop.table
     expected, p95, correct = billing.on("expected"), outcome.wait_p95_ms, outcome.correct_rate
     draws = None if math.isnan(expected) else billing.draws()
-    doubtful = outcome.sum(lambda step: step.mean(step.passed, step.attempt.doubtful))
+    doubtful = outcome.doubtful_rate
     exits = {name: outcome.exit_share(name) if outcome.judged else None for name in EXITS}
     if outcome.clock and table.sources.times == "unknown":
         exits["time_budget"] = None
@@ -268,6 +269,7 @@ def forecast(loop: Loop) -> Forecast:
         single_call=_single_call(loop),
         to_people_per_month=billing.to_people,
         hand_over_day=billing.hand_over_day,
+        chance_of_hand_over=billing.chance_of_hand_over,
         attempts=attempts_of(loop),
         extrapolated=outcome.extrapolated,
         runs=round(table.measured_runs) if table.measured_runs else None,

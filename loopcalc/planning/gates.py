@@ -232,6 +232,8 @@ def lacks_for_bill(loop: Loop) -> list[str]:
 
 def cost(loop: Loop) -> Gate:
     value, limit, basis = loop.billing.on(), loop.task.monthly_budget_usd, loop.billing.basis
+    if not loop.task.admit_share and not value > or_nan(limit):
+        return Gate("cost", "unknown", Note(Kind.NO_RUNS_TO_TEST), None, limit, basis=basis)
     if limit is not None and not math.isnan(value) and (value > limit or not loop.table.unpriced):
         kind = Kind.CEILING_BILL if basis == "ceiling" else Kind.BILL
         gate = _against_limit("cost", kind, value, limit, basis, loop.billing.on("ceiling"))

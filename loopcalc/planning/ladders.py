@@ -135,6 +135,16 @@ class Ladders:
         chunks = np.array_split(self._all, len(self._all) // CHUNK + 1)
         return np.concatenate([self._replayed(chunk) @ kept.T for chunk in chunks])
 
+    @cached_property
+    def beyond_the_log(self) -> float:
+        """The results that the sheet's own models are expected to add, in attempts that the log has none of."""
+        if not self.today.evidence.ladder(self.today.task):
+            return 0.0
+        passed = self.today.outcome.sum(lambda step: step.mean(step.passed, step.attempt.extrapolated))
+        return passed * (
+            self.today.outcome.correct_rate / self.today.outcome.pass_rate if self.correct and passed else 1
+        )
+
     def _choose(self, fold: int, min_pass_rate: float | None) -> int:
         """The cheapest ladder that does as well as the best one-model loop, with as few models as will do."""
         cost, right, passed = self._means[:, :, fold].T
@@ -143,7 +153,13 @@ class Ladders:
         allowed = passed - right <= (passed - right)[today] + 1e-9 if today is not None else np.ones(len(cost), bool)
         allowed |= passed - right <= (math.inf if self.priced else self.today.task.search_wrong_rate or 0)
         if min_pass_rate is None:
-            enough = right >= right[allowed & (models == 1)].max() - WITHIN * (models == 1) - 1e-9
+            aim = right[allowed & (models == 1)].max()
+            if today is not None:
+                # The very best ladder owes about a standard error to luck.
+                most = right[allowed].max()
+                within_reach = most - math.sqrt(max(most * (1 - most), 0) / kept.sum())
+                aim = max(aim, min(right[today] + self.beyond_the_log, within_reach))
+            enough = right >= aim - WITHIN * (models == 1) - 1e-9
         else:
             enough = passed >= min(min_pass_rate, passed[allowed].max()) - 1e-9
         chosen = None

@@ -12,7 +12,7 @@ from loopcalc.model.guessed import widest
 from loopcalc.model.outcome import Outcome
 from loopcalc.model.runs import QUICK_ROWS, RunTable
 from loopcalc.model.task import Task
-from loopcalc.notes import Doubt, Note
+from loopcalc.notes import Doubt, Kind, Note
 from loopcalc.planning import burst, ways_out
 from loopcalc.planning.billing import Billing
 from loopcalc.planning.uncertainty import Uncertainty
@@ -102,7 +102,8 @@ class Loop:
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        return *self.warnings, *self.evidence.notes, *self.assumed, *self.table.notes
+        admitted = [Note(Kind.PART_ADMITTED, share=self.task.admit_share)] * (self.task.admit_share < 1)
+        return *self.warnings, *admitted, *self.evidence.notes, *self.assumed, *self.table.notes
 
     @property
     def outcome(self) -> Outcome:

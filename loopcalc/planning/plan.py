@@ -11,13 +11,14 @@ from loopcalc.model.ladders import MIN_SHARED
 from loopcalc.model.runs import or_nan
 from loopcalc.model.task import LARGEST, Basis, Task, check_names
 from loopcalc.notes import Kind, Note
+from loopcalc.planning.billing import Billing
 from loopcalc.planning.choice import Choice, no_policy, own_best
 from loopcalc.planning.forecast import Bill, Forecast, Total, advice, attempts_of, forecast, total_of
 from loopcalc.planning.gates import Gates
 from loopcalc.planning.ladders import Optimism, comparable
 from loopcalc.planning.loop import Loop
 from loopcalc.planning.policy import Policy, Search, frontier, plainness
-from loopcalc.planning.sampling import SAME_COST
+from loopcalc.planning.sampling import SAME_COST, WITHIN
 from loopcalc.planning.shared_budget import Funding, Portfolio, SharedBudget
 from loopcalc.planning.ways_out import Rescue, best_of, rescues
 from loopcalc.progress import counted
@@ -133,9 +134,8 @@ def _cautions(search: Search, policy: Policy, loop: Loop, planned: Forecast) -> 
     if planned.extrapolated:
         passes = planned.ranges["pass_rate"]
         yield Note(Kind.RESTS_ON_EXTRAPOLATION, low=passes.p05, high=passes.p95)
-    if loop.task.hand_over_at_budget and planned.bill_draws is not None:
-        reached = float((planned.bill_draws >= or_nan(loop.task.monthly_budget_usd)).mean())
-        yield from [Note(Kind.CAP_MAY_BE_REACHED, chance=reached)] * (reached >= NOTABLE_CHANCE)
+    if (planned.chance_of_hand_over or 0) >= NOTABLE_CHANCE:
+        yield Note(Kind.CAP_MAY_BE_REACHED, chance=planned.chance_of_hand_over)
     if task.min_pass_rate and (policy.pass_rate or 0) < task.min_pass_rate - 1e-9:
         yield Note(Kind.MINIMUM_NOT_REACHED, least=task.min_pass_rate, rate=policy.pass_rate)
     if (paired := search.evidence.paired) and len(comparable(paired)) == 1:
@@ -155,7 +155,18 @@ def _cautions(search: Search, policy: Policy, loop: Loop, planned: Forecast) -> 
         yield Note(Kind.PEOPLE_ARE_BETTER)
 
 
-def _answer(search: Search, choice: Choice, planned: Forecast, before: Loop) -> Note:
+def _losses(search: Search, after: Billing, before: Billing) -> Iterator[Note]:
+    """What a saving may cost, beyond the results that the answer counts."""
+    more, budget = after.more_for_people(before), after.task.monthly_budget_usd
+    saved, needed = before.on("expected") - after.on("expected"), before.on(search.basis)
+    if needed > or_nan(budget) and or_nan(more["people_usd"]) > saved > 0:
+        yield Note(Kind.PEOPLE_COST_MORE, old=budget, new=needed, saved=saved, **more)
+    doubtful = before.outcome.doubtful_rate - after.outcome.doubtful_rate
+    if search.counted == "correct" and doubtful > WITHIN and after.runs > 0:
+        yield Note(Kind.MAY_LOSE_RESULTS, results=doubtful * after.runs)
+
+
+def _answer(search: Search, choice: Choice, planned: Forecast, loop: Loop, before: Loop) -> Note:
     bill, was = or_nan(planned.monthly_cost_usd.expected), before.billing.on("expected")
     if not choice.policy:
         saved = was - search.idle_usd if choice.admitted == 0 else 0
@@ -179,7 +190,9 @@ def _answer(search: Search, choice: Choice, planned: Forecast, before: Loop) -> 
     if not per_month or (abs(bill - was) <= SAME_COST * was and abs(results - had) <= had / 1000):
         same = not choice.policy.changes and task.hand_over_at_budget == before.task.hand_over_at_budget
         return Note(Kind.KEEP if same else Kind.RUN_WITH, **how, change=Note(Kind.AS_TODAY) if per_month else None)
-    return Note(Kind.RUN_WITH, **how, change=Note(Kind.AGAINST_TODAY, usd=bill - was, results=results - had))
+    people = loop.billing.more_for_people(before.billing)
+    change = Note(Kind.AGAINST_TODAY, usd=bill - was, results=results - had, **people)
+    return Note(Kind.RUN_WITH, **how, change=change)
 
 
 def _others(search: Search, policies: list[Policy]) -> tuple[Policy, ...]:
@@ -221,12 +234,14 @@ def _task_plan(search: Search, choice: Choice, shared: bool, with_rescues: bool)
     before, planned = today.what_if(**{name: getattr(search.sheet, name) for name in own}), forecast(loop)
     planned = _on_other_inputs(planned, search.optimism(policy.settings)) if policy else planned
     weighed = search.policies if policy or not no_policy(search, shared=False) else []
-    cautions = list(_cautions(search, policy, loop, planned)) if policy else []
+    cautions = (
+        [*_losses(search, loop.billing, before.billing), *_cautions(search, policy, loop, planned)] if policy else []
+    )
     retries = advice(attempts_of(today))
     if retries and retries.kind is not Kind.RETRIES_LIFT and policy and loop.task.cap < today.task.cap:
         cautions.insert(0, Note(Kind.TODAY, advice=retries))
     return TaskPlan(
-        answer=_answer(search, choice, planned, before),
+        answer=_answer(search, choice, planned, loop, before),
         admit_share=choice.admitted,
         basis=loop.billing.basis,
         bill_on_basis_usd=search.idle_usd if choice.admitted == 0 else loop.billing.on(),
@@ -254,7 +269,11 @@ def _shared(searches: list[Search], left_out: list[Choice | None]) -> SharedBudg
     for search, why in pairs:
         if why and search.task.must_serve and why.reason.kind is not Kind.NO_LOOP:
             raise InputError(Note(Kind.MUST_SERVE, task=search.task.task, reason=why.reason))
-    return SharedBudget([each for each, why in pairs if not why], sum(each.idle_usd for each, why in pairs if why))
+    fixed_usd, reasons = (
+        sum(each.idle_usd for each, why in pairs if why),
+        {each.task.task: why.reason for each, why in pairs if why},
+    )
+    return SharedBudget([each for each, why in pairs if not why], fixed_usd, reasons)
 
 
 def shared_budget(inputs: Inputs) -> SharedBudget:

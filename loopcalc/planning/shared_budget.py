@@ -26,6 +26,10 @@ class Funding(Result):
     results: float
     worth_usd: float
     """Of those results together."""
+    run_usd: float
+    """The expected cost of its runs."""
+    tested_usd: float
+    """The bill that its gate tests. Where that is over its budget, it gets a spending cap."""
 
 
 class Dropped(Result):
@@ -78,7 +82,9 @@ def _options(search: Search) -> Options:
 class SharedBudget:
     """The tasks that may be funded, for trying any number of budgets. ``fixed_usd`` is what the others cost anyway."""
 
-    def __init__(self, searches: Sequence[Search], fixed_usd: float) -> None:
+    def __init__(self, searches: Sequence[Search], fixed_usd: float, left_out: dict[str, Note]) -> None:
+        self.left_out = left_out
+        """Why no budget would fund each of the others."""
         self._searches, self._options, self._fixed_usd = searches, list(map(_options, searches)), fixed_usd
         self._curves: dict[float, tuple[tuple[float, float], ...]] = {}
 
@@ -106,19 +112,19 @@ class SharedBudget:
         """The funded tasks, and what all tasks get together. A task that is admitted in part gets what is left."""
         picks = list(zip(self._searches, chosen, strict=True))
         bills = [pick.option.cost if pick.share == 1 else each.idle_usd for each, pick in picks]
-        funded, room = [], []
+        funded = []
         for at, (search, ((_, _, policy), share)) in enumerate(picks):
             admitted = search.task.admit_share if share else 0.0
             if 0 < share < 1:
                 left = budget - self._fixed_usd - math.fsum(bills) + search.idle_usd
                 admitted, bills[at] = search.share_within(policy, left)
             if admitted:
-                results = (search.task.monthly_volume or 0) * admitted * policy.quality
-                funded.append(
-                    Funding(search.task.task, policy, admitted, bills[at], results, results * search.worth_usd)
-                )
+                runs = (search.task.monthly_volume or 0) * admitted
+                results, usd = runs * policy.quality, runs * policy.cost_per_run_usd
                 tested = policy.gate_usd if share == 1 else search.loop(policy.settings).billing.on(admitted=admitted)
-                room.append(max(tested - bills[at], 0))
+                worth = results * search.worth_usd
+                funded.append(Funding(search.task.task, policy, admitted, bills[at], results, worth, usd, tested))
+        room = [max(each.tested_usd - each.bill_usd, 0) for each in funded]
         # Money that buys no more results raises the spending caps, as far as the bills that the gates test.
         spent = self._fixed_usd + math.fsum(bills)
         raised = min(max(budget - spent, 0) / math.fsum(room), 1.0) if math.fsum(room) > 0 else 0.0

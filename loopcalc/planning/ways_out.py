@@ -17,7 +17,7 @@ import numpy as np
 from loopcalc.model.costs import evaluation_calls, generation_calls
 from loopcalc.model.evidence import Evidence
 from loopcalc.model.latency import lognormal, mixed_normals, uniforms
-from loopcalc.model.runs import SMALL_ROWS, STAGES, Attempt, Cells, Runs, RunTable, Stage, Stages, mean
+from loopcalc.model.runs import QUICK_ROWS, SMALL_ROWS, STAGES, Attempt, Cells, Runs, RunTable, Stage, Stages, mean
 from loopcalc.model.samples import holds_samples
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 from loopcalc.notes import Kind, Note
@@ -224,7 +224,8 @@ def _queued(table: RunTable, task: Task) -> RunTable:
 
 @_way_out("batch prices", COST, "batch")
 def _batch(loop: Loop) -> Proposal:
-    return ({"batch": True}, Note(Kind.BATCH_WAITS, wait=loop.task.batch_wait_p95_ms)) if can_batch(loop) else None
+    cheaper = can_batch(loop) and loop.what_if(QUICK_ROWS, batch=True).outcome.ceiling_usd < loop.outcome.ceiling_usd
+    return ({"batch": True}, Note(Kind.BATCH_WAITS, wait=loop.task.batch_wait_p95_ms)) if cheaper else None
 
 
 UNAWAITED = {"inline": {}, "offline": {"ms": 0.0}, "never": {"ms": 0.0, "usd": 0.0}}
@@ -247,9 +248,10 @@ def _hand_over(loop: Loop) -> Proposal:
 
 
 def _hand_over_note(loop: Loop) -> Note | None:
-    day = loop.billing.hand_over_day
+    if day := loop.billing.hand_over_day:
+        return Note(Kind.PEOPLE_TAKE_OVER, day=day)
     return (
-        Note(Kind.PEOPLE_TAKE_OVER if day else Kind.PEOPLE_NOT_NEEDED, day=day)
+        Note(Kind.CAP_MAY_BE_REACHED, chance=loop.billing.chance_of_hand_over)
         if loop.task.hand_over_at_budget
         else None
     )
@@ -290,6 +292,9 @@ class Rescue(Result):
     """A month: correct results where the judge's error is known, else passed ones."""
     more_wrong: float | None
     """A month: wrong answers where the judge's error is known, else answers delivered that would not pass."""
+    people: float | None
+    """The further items a month that go to people, if any. They cost ``people_usd``."""
+    people_usd: float | None
     note: Note | None
 
 
@@ -306,6 +311,7 @@ def compared(name: str, before: Loop, after: Loop, settings: dict[str, Any], not
         saves_ms=gates.wait_on_basis(before)[0] - gates.wait_on_basis(after)[0],
         results_lost=before.billing.results(checked) - after.billing.results(checked),
         more_wrong=after.billing.wrong(checked) - before.billing.wrong(checked),
+        **after.billing.more_for_people(before.billing),
         note=note or _hand_over_note(after),
     )
 

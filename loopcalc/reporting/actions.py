@@ -8,12 +8,12 @@ import numpy as np
 
 from loopcalc.logs.ledger import Ledger
 from loopcalc.model.logged_runs import LoggedRuns
-from loopcalc.model.runs import Bools, Floats, mean
+from loopcalc.model.runs import Bools, Floats, mean, or_nan
 from loopcalc.model.steady import LOOKED_BACK, steady_from
 from loopcalc.notes import Kind, Note
 from loopcalc.planning.sampling import BEYOND_NOISE, WITHIN
 from loopcalc.reporting.task_month import TaskMonth
-from loopcalc.results import Result, unlisted
+from loopcalc.results import Result, ratio, unlisted
 
 SMALLEST_USD, SMALLEST_SHARE = 0.005, 0.02
 CAUSES = {"attempts": ("attempts",), "tokens": ("tokens",), "price": ("price", "caching", "unexplained")}
@@ -58,6 +58,12 @@ def _incident(cause: str, was: dict[str, Any], now: dict[str, Any], since: Note)
     return Note({"attempts": Kind.MORE_TRIES, "tokens": Kind.LONGER_CALLS, "price": price}[cause], **figures)
 
 
+def _is_list_price(logged: LoggedRuns, ledger: Ledger, before: Bools, after: Bools) -> bool:
+    """Whether most of a rise in price is gone once all runs have the same day's prices."""
+    spent, repriced = (_of_runs(each)["price"] for each in (logged, logged.priced_on(ledger.period.end)))
+    return mean(repriced[after]) - mean(repriced[before]) < (mean(spent[after]) - mean(spent[before])) / 2
+
+
 def _incidents(month: TaskMonth, ledger: Ledger) -> Iterator[Action]:
     """A figure that rose on some day is set against the days before, and any other against the plan."""
     logged, ahead = month.history, month.next_month_cost_usd.expected
@@ -77,6 +83,9 @@ def _incidents(month: TaskMonth, ledger: Ledger) -> Iterator[Action]:
             saves = ahead * (1 - mean(values[before]) / mean(values[after]))
             since = Note(Kind.SINCE, day=ledger.day(start))
             note = _incident(cause, _facts(logged, before), _facts(logged, after), since)
+            if cause == "price" and _is_list_price(logged, ledger, before, after):
+                yield Action(month.task, cause, saves, 0.0, Note(Kind.DEARER_PRICES, **note.values), False)
+                continue
         elif start is None and over > noise and month.actual_cost_usd:
             saves = ahead * over / month.actual_cost_usd
             note = _incident(cause, month.as_planned, _facts(logged, this_month), Note(Kind.AGAINST_PLAN))
@@ -109,35 +118,43 @@ def _moves(months: Sequence[TaskMonth], others_usd: float) -> Iterator[Action]:
         yield Action(month.task, "budget", short, 0.0, note, False)
 
 
-def _planned(month: TaskMonth) -> Iterator[Action]:
+def _planned(month: TaskMonth, over_budget: bool) -> Iterator[Action]:
+    """Quality is given up for the budget's sake only if the task would be ``over_budget`` without that."""
     if (best := month.best) is None or month.measured is None:
         return
-    today, after, ahead = (
-        best.today_monthly_cost_usd,
-        best.monthly_cost_usd.expected,
-        month.next_month_cost_usd.expected,
-    )
     if best.admit_share == 0:
         yield Action(month.task, "plan", None, None, best.reason, True)
-    elif best.chosen and best.today and today and ahead and after is not None and after < (1 - SMALLEST_SHARE) * today:
-        old, share = month.measured[0], best.admit_share or 0
-        new = best.chosen.settings | {"admit_share": share}
-        was = {name: best.today.settings.get(name, getattr(old, name)) for name in new}
-        quality, saves = best.chosen.quality * share, ahead * (1 - after / today)
-        figures = {"quality": quality, "counted": best.quality, "today": best.today.quality}
-        note = Note(Kind.CHANGE_EXITS, changes=(was, new), unsure=best.extrapolated, **figures)
-        yield from [Action(month.task, "plan", saves, saves, note, quality < best.today.quality - WITHIN)] * (
-            saves > SMALLEST_USD
-        )
+        return
+    today, chosen, cautions = best.today, best.chosen, {each.kind: each for each in best.cautions}
+    left = or_nan(ratio(best.monthly_cost_usd.expected, best.today_monthly_cost_usd))
+    saves = (month.next_month_cost_usd.expected or 0) * (1 - left)
+    if not (today and chosen and left < 1 - SMALLEST_SHARE and saves > SMALLEST_USD):
+        return
+    new = chosen.settings | {"admit_share": best.admit_share}
+    was = {name: today.settings.get(name, getattr(month.measured[0], name)) for name in new}
+    quality = chosen.quality * (best.admit_share or 0)
+    cuts_quality = quality < today.quality - WITHIN
+    if cuts_quality and today.fits_latency and not (today.fits_budget or over_budget):
+        return
+    if Kind.PEOPLE_COST_MORE in cautions:
+        instead = cautions[Kind.PEOPLE_COST_MORE]
+        yield Action(month.task, "budget", instead.values["saved"], 0.0, instead, False)
+        return
+    least = best.planned.min_pass_rate if Kind.MINIMUM_NOT_REACHED in cautions else None
+    figures = {"quality": quality, "counted": best.quality, "today": today.quality, "least": least}
+    note = Note(Kind.CHANGE_EXITS, changes=(was, new), unsure=best.extrapolated, **figures)
+    yield Action(month.task, "plan", saves, saves, note, cuts_quality)
 
 
 def actions(months: Sequence[TaskMonth], ledger: Ledger, others_usd: float, found: Sequence[Action]) -> list[Action]:
-    """By the money at stake. What gives up quality comes last, and not at all where unused budget would do."""
-    moves = list(_moves(months, others_usd))
+    """By the money at stake. What gives up quality comes last, and not at all where other actions would do."""
+    incidents, moves = [each for month in months for each in _incidents(month, ledger)], [*_moves(months, others_usd)]
     helped = {each.task for each in moves}
-    planned = [each for month in months for each in _planned(month)]
-    kept = [each for each in planned if not (each.cuts_quality and each.usd and each.task in helped)]
-    every = [*(each for month in months for each in _incidents(month, ledger)), *moves, *kept, *found]
+    planned: list[Action] = []
+    for month in months:
+        ahead = or_nan(month.next_month_cost_usd.expected) - saved_by(incidents, [month])
+        planned += _planned(month, month.task not in helped and ahead > or_nan(month.monthly_budget_usd))
+    every = [*incidents, *moves, *planned, *found]
     return sorted(every, key=lambda each: (each.cuts_quality, each.usd is None, -(each.usd or 0)))
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from loopcalc.formatting import in_cents, number
 from loopcalc.logs.log import Log
 from loopcalc.model.evidence import Inputs
+from loopcalc.notes import Kind
 from loopcalc.planning import plan
 from loopcalc.planning.forecast import Forecasts, forecast, total_of
 from loopcalc.planning.loop import loops
@@ -67,10 +68,11 @@ class Report(Result):
             over = [name for name, usd in sums.items() if budget is not None and round(usd or 0, 9) > budget]
             limited = (each for each in self.body if each.monthly_budget_usd is not None)
             return [*(each.task for each in limited if each.over_budget is not False), *over]
+        gates = {each.task: each.gates.cost for each in self.body.verdicts if each.gates.cost.limit is not None}
         return [
-            each.task
-            for each in self.body.verdicts
-            if each.gates.cost.limit is not None and each.gates.cost.status != "pass"
+            task
+            for task, gate in gates.items()
+            if gate.status != "pass" and gate.detail.kind is not Kind.NO_RUNS_TO_TEST
         ]
 
     def tables(self) -> dict[str, "pd.DataFrame"]:

@@ -105,12 +105,19 @@ class Month(Results[TaskMonth]):
     actions: tuple[Action, ...]
     trust: Trust
     lines: tuple[Line, ...] = unlisted()
+    names_tasks: bool = unlisted()
+    """Whether the log does."""
 
     @property
     def waterfall(self) -> dict[str, float] | None:
         """The total's causes in cents that add up."""
         causes = _summed([each.variance_usd for each in self.lines])
         return self.total.variance_usd and {cause: round(usd, 2) for cause, usd in causes.items()}
+
+    @property
+    def outlooks(self) -> list[Outlook]:
+        """One for each of the ``lines``."""
+        return [*(each.outlook for each in self), *filter(None, [self.outside])]
 
     @property
     def running_usd(self) -> list[float]:
@@ -157,7 +164,8 @@ def month_of(inputs: Inputs, ledger: Ledger, previous: Previous | None, invoice:
     plans = [month.planned_cost_usd for month in months if month.planned_cost_usd is not None]
     causes = {"unplanned": 0.0, "outside_tasks": 0.0, **_summed([each.variance_usd for each in lines])}
     budget = sum_known([month.monthly_budget_usd for month in months]) if months else None
-    next_month = total_of([*(month.outlook for month in months), *filter(None, [outside])], budget)
+    outlooks = [month.outlook for month in months if month.in_log or ledger.names_tasks]
+    next_month = total_of([*outlooks, *filter(None, [outside])], budget)
 
     audits = audit(ledger.log, tasks, (period.start, period.end))
     findings = [(each.task, finding) for each in audits for finding in each.findings]
@@ -221,4 +229,5 @@ def month_of(inputs: Inputs, ledger: Ledger, previous: Previous | None, invoice:
             warnings=ledger.log.warnings,
         ),
         lines=_to_the_cent(lines, usd),
+        names_tasks=ledger.names_tasks,
     )

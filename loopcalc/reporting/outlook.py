@@ -3,11 +3,12 @@
 import math
 from collections.abc import Collection
 from datetime import date
+from itertools import pairwise
 
 import numpy as np
 
 from loopcalc.logs.ledger import Days, Ledger
-from loopcalc.model.runs import Floats
+from loopcalc.model.runs import Floats, Ints
 from loopcalc.model.steady import steady_from
 from loopcalc.planning.forecast import Bill, chance_over
 from loopcalc.planning.sampling import scores
@@ -21,6 +22,8 @@ BURST_DAYS = 7
 """Daily spend that varies more than a count of runs would is taken to come in bursts this long."""
 UNLESS_IT_PASSES = -0.67
 """The normal score below which a quarter of the draws lie."""
+ONE_OFF = 5
+"""A day or two that cost this many times as much as any other day of the log are a job that ran once."""
 MAX_UNPRICED = 0.05
 """Up to this share of the calls may lack a price, and is taken at the others' mean."""
 
@@ -33,19 +36,39 @@ class Outlook(Result):
     max_monthly_cost_usd: float | None
     since: date | None = unlisted()
     """The day on which its daily spend last changed."""
+    one_off_days: tuple[date, ...] = unlisted()
+    """Left out of its rate."""
     bill_draws: Floats | None = unlisted()
 
 
-def _drift(days: Days, ledger: Ledger) -> float:
-    """The variance of the logarithm of a month's daily spend, from that of the month before."""
+def _drift(days: Days, seen: Floats, start: int | None, ledger: Ledger) -> float:
+    """The variance of the logarithm of a month's daily spend, from that of the month before.
+
+    A change that was dated to the day ``start``, while the number of runs held steady, is no drift.
+    """
     rates, usual = [], None
     for month in reversed(ledger.months.values()):
-        seen, active = ledger.seen[month].sum(), (days.runs[month] > 0).sum()
-        usual = usual or active / max(seen, 1)
-        if days.runs[month].sum() < MIN_RUNS or active < MIN_ACTIVE * usual * seen or not days.usd[month].any():
+        days_seen, active = seen[month].sum(), (days.runs[month] > 0).sum()
+        usual = usual or active / max(days_seen, 1)
+        usd, runs = (each[month][seen[month] > 0].sum() for each in (days.usd, days.runs))
+        if runs < MIN_RUNS or active < MIN_ACTIVE * usual * days_seen or not usd:
             break
-        rates.append(days.usd[month].sum() / seen)
-    return float(np.mean([USUAL_DRIFT**2, *np.diff(np.log(rates)) ** 2]))
+        rates.append((month, np.log([usd / days_seen, runs / days_seen])))
+    changes = []
+    for (this, later), (last, earlier) in pairwise(rates):
+        in_usd, in_runs = abs(later - earlier)
+        dated = last.start < (start or 0) < this.stop and in_runs < 2 * USUAL_DRIFT
+        changes.append(in_runs if dated else in_usd)
+    return float(np.mean(np.square([USUAL_DRIFT, *changes])))
+
+
+def _one_offs(daily: Floats, seen: Floats, ledger: Ledger) -> Ints:
+    """It takes a whole month before to show that they are no monthly job, and a later day that they are over."""
+    *_, last, this = ledger.months.values()
+    dearest_other = max(daily[: this.start].max(), np.sort(daily[this])[-3])
+    found = np.flatnonzero(daily > ONE_OFF * dearest_other)
+    shown = seen[last].mean() >= 0.9 and daily[last].any() and np.flatnonzero(seen)[-1] not in found
+    return found if shown else found[:0]
 
 
 def _recurs(daily: Floats, start: int, ledger: Ledger) -> bool:
@@ -66,6 +89,8 @@ def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | 
         seen[np.flatnonzero(days.calls)[-1] + 1 :] = 0
         limit = limit if spent <= 1.02 * limit else math.inf
     daily = np.divide(days.usd, seen, out=np.zeros(len(seen)), where=seen > 0)
+    like_this_month = np.average(daily[ledger.month], weights=seen[ledger.month]) * ahead
+    seen[one_offs := _one_offs(daily, seen, ledger)] = 0
     # Roots, because busy days vary more than quiet ones.
     start = steady_from(np.sqrt(daily), seen)
     monthly = start is not None and _recurs(daily, start, ledger)
@@ -74,7 +99,7 @@ def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | 
     stretch = np.flatnonzero(seen * (np.arange(len(seen)) >= (start or 0)))[-ledger.period.days :]
     since, unpriced = start and ledger.day(start), days.unpriced[stretch].sum() / max(days.calls[stretch].sum(), 1)
     if unpriced > MAX_UNPRICED:
-        return Outlook(name, budget, Bill(), None, since or None, None)
+        return Outlook(name, budget, Bill(), None, since or None, (), None)
     rate = float(np.average(daily[stretch], weights=seen[stretch]))
     usual = np.full(7, rate)
     if not monthly and np.bincount(stretch % 7, minlength=7).min() >= 2:
@@ -83,11 +108,10 @@ def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | 
     scatter = np.mean((daily[stretch] - usual[stretch % 7]) ** 2) / rate**2 if rate else 0.0
     counted = len(stretch) / max(days.runs[stretch].sum(), 1)
     luck = (counted + BURST_DAYS * max(scatter - counted, 0)) * (1 / seen[stretch].sum() + 1 / ahead)
-    sigma = min(math.sqrt(math.log1p(luck) + _drift(days, ledger)), WIDEST)
-    # A change of the last few days may be a job that runs once a month, and then next month is like this one.
-    like_this_month = np.average(daily[ledger.month], weights=seen[ledger.month]) * ahead
-    level = np.where(
-        (scores(6) < UNLESS_IT_PASSES) & (start is not None and len(stretch) < 7), like_this_month, expected
-    )
+    sigma = min(math.sqrt(math.log1p(luck) + _drift(days, seen, start, ledger)), WIDEST)
+    # A change of the last few days may be a job that comes again, and then next month is like this one.
+    may_recur = len(one_offs) > 0 or (start is not None and len(stretch) < 7)
+    level = np.where((scores(6) < UNLESS_IT_PASSES) & may_recur, like_this_month, expected)
     draws = np.minimum(level * np.exp(sigma * scores(5) - sigma**2 / 2), limit)
-    return Outlook(name, budget, Bill.of(min(expected, limit), draws), None, since or None, draws)
+    bill, left_out = Bill.of(min(expected, limit), draws), tuple(map(ledger.day, one_offs.tolist()))
+    return Outlook(name, budget, bill, None, since or None, left_out, draws)

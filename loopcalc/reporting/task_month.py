@@ -128,6 +128,24 @@ def _as_run(loop: Loop, usd: float | None, whole: bool) -> Verdict:
     return replace(found, gates=found.gates._replace(cost=cost))
 
 
+def _over_budget(usd: float, whole: bool, budget: float, ledger: Ledger) -> bool | None:
+    """Unknown if calls without a price, or the missing days inside the month, may have taken it over."""
+    if round(usd, 9) > budget:
+        return True
+    seen = np.flatnonzero(ledger.seen[ledger.month])
+    with_gaps = usd * len(range(seen[0], seen[-1] + 1)) / len(seen)
+    return False if whole and round(with_gaps, 9) <= budget else None
+
+
+def _ahead(task: Task, evidence: Evidence, name: str | None, ledger: Ledger) -> Outlook:
+    """A task that the log lacks is taken at its plan, unless its calls may be among those that have no name."""
+    if name is not None:
+        return outlook(task.task, [name], ledger, task.monthly_budget_usd, task.hand_over_at_budget)
+    guess = forecast(Loop.of(task, evidence))
+    bill, draws = (guess.monthly_cost_usd, guess.bill_draws) if ledger.names_tasks else (Bill(), None)
+    return Outlook(task.task, task.monthly_budget_usd, bill, None, None, (), draws)
+
+
 def task_month(
     task: Task, evidence: Evidence, name: str | None, ledger: Ledger, tasks: int, last: Bill | None
 ) -> TaskMonth:
@@ -135,20 +153,17 @@ def task_month(
     period, share, in_log = ledger.period, ledger.share, name in ledger.tasks
     sheet = Loop.of(task, evidence.priced_on(period.start))
     on_sheet, budget = verdict(sheet), task.monthly_budget_usd
-    # A rejected task that the log lacks was not run. Any other's calls are missing.
-    sheet = sheet.what_if(admit_share=0.0, monthly_volume=0.0) if on_sheet.failed_gates and not in_log else sheet
+    # A rejected task that the log lacks was not run, if the log names tasks at all. Any other's calls are missing.
+    not_run = on_sheet.failed_gates and not in_log and ledger.names_tasks
+    sheet = sheet.what_if(admit_share=0.0, monthly_volume=0.0) if not_run else sheet
     missing = not in_log and sheet.billing.runs != 0
     evidence = replace(evidence.priced_on(period.end), doubts=evidence.doubts + ledger.log.doubts_of(name))
     cells, attempts = (frame[frame["task"] == name] for frame in (ledger.cells, ledger.attempts))
     unpriced, usd = int(cells["unpriced"].sum()), math.fsum(cells["usd"])
     spent = None if missing or (unpriced and not usd) else usd
     planned = optional(sheet.billing.on("expected") * share)
-    causes = None
-    if planned is not None and spent is not None:
-        makeup = variance.planned(sheet, share, max([sheet.task.cap, *attempts["attempt"]]))
-        parts = variance.shapley(makeup, variance.actual(makeup, cells, attempts, sheet.evidence.pricing))
-        bypass = {"bypass": makeup.usd() - planned} if sheet.billing.bypass_usd and task.admit_share < 1 else {}
-        causes = variance.summing_to(parts | bypass, spent - planned)
+    known = planned is not None and spent is not None
+    causes = variance.causes(sheet, share, cells, attempts, spent or 0) if known else None
 
     logged = ledger.log.attempts(name) if name in ledger.log.tasks and name else None
     if logged is not None and np.isnan(logged.passed).all() and task.min_score is not None:
@@ -158,15 +173,8 @@ def task_month(
     measured = (as_run.replace(monthly_volume=round(runs / share)), evidence.with_runs(now)) if now and runs else None
     correct = optional(Loop.of(as_run, replace(evidence, logged=now)).outcome.correct_rate) if runs else None
     exits, drifts = _exits(now), drift(before, now, tasks) if before and now else ()
-    whole, seen = None if unpriced else spent, np.flatnonzero(ledger.seen[ledger.month])
-    # What the missing days inside the month may have cost.
-    with_gaps = usd * len(range(seen[0], seen[-1] + 1)) / len(seen)
-    unsure = whole is None or round(with_gaps, 9) > (budget or 0)
-    if in_log and name is not None:
-        ahead = outlook(task.task, [name], ledger, budget, task.hand_over_at_budget)
-    else:
-        guess = forecast(Loop.of(sheet.task, evidence))
-        ahead = Outlook(task.task, budget, guess.monthly_cost_usd, None, None, guess.bill_draws)
+    whole = None if unpriced else spent
+    ahead = _ahead(sheet.task, evidence, name if in_log else None, ledger)
     judged = _as_run(Loop.of(*measured), ratio(spent, share), not unpriced) if measured else None
     return TaskMonth(
         planned_cost_usd=planned,
@@ -174,7 +182,7 @@ def task_month(
         in_log=in_log,
         variance_usd=causes,
         projected_cost_usd=ratio(spent, share),
-        over_budget=None if budget is None else round(usd, 9) > budget or (None if unsure else False),
+        over_budget=None if budget is None else _over_budget(usd, whole is not None, budget, ledger),
         unpriced_calls=unpriced,
         planned_runs=sheet.billing.runs * share,
         runs=runs,

@@ -97,6 +97,8 @@ def planned(loop: Loop, share: float, length: int) -> Makeup:
 
 def actual(plan: Makeup, cells: "pd.DataFrame", attempts: "pd.DataFrame", pricing: Pricing) -> Makeup:
     """The month's calls of one task. Whatever the month does not show stays as planned."""
+    if len(cells) and not len(attempts):
+        return plan
     made = np.bincount(attempts["attempt"] - 1, attempts["made"], len(plan.attempts))
     items = float(attempts["items"][attempts["attempt"] == 1].sum())
     copies = (array.copy() for array in (plan.tokens, plan.price, plan.caching, plan.unexplained))
@@ -141,7 +143,16 @@ def shapley(plan: Makeup, outcome: Makeup) -> dict[str, float]:
     }
 
 
-def summing_to(parts: dict[str, float], difference: float) -> dict[str, float]:
-    """The parts, with whatever they leave of the difference as ``unexplained``."""
-    rest = {"unexplained": parts["unexplained"] + difference - math.fsum(parts.values())}
-    return {cause: round(usd, 10) + 0.0 for cause, usd in (parts | rest).items()}
+def causes(
+    sheet: Loop, share: float, cells: "pd.DataFrame", attempts: "pd.DataFrame", spent: float
+) -> dict[str, float]:
+    """They add up to the difference from this share of a month's plan: what they leave of it is ``unexplained``."""
+    makeup, plan = (
+        planned(sheet, share, max([sheet.task.cap, *attempts["attempt"]])),
+        sheet.billing.on("expected") * share,
+    )
+    parts = shapley(makeup, actual(makeup, cells, attempts, sheet.evidence.pricing))
+    if sheet.billing.bypass_usd and sheet.task.admit_share < 1:
+        parts["bypass"] = makeup.usd() - plan
+    parts["unexplained"] += spent - plan - math.fsum(parts.values())
+    return {cause: round(usd, 10) + 0.0 for cause, usd in parts.items()}

@@ -26,7 +26,9 @@ def _gates_then(each: Rescue) -> Mark:
 
 def _how(each: Rescue) -> str:
     settings = [f"{name} = {typed(value)}." for name, value in each.settings.items()]
-    return " ".join([*settings, each.note or ""])
+    cost = f", at {usd(each.people_usd)}" if each.people_usd else ""
+    people = [f"It leaves people {some(each.people, 'more item')}{cost}."] if each.people else []
+    return " ".join([*settings, *filter(None, [each.note]), *people])
 
 
 RESCUES: Columns[Rescue] = {
@@ -41,9 +43,12 @@ RESCUES: Columns[Rescue] = {
 }
 FUNDED: Columns[Funding] = {
     "task": lambda each: each.task,
-    "exits": lambda each: sentences.exits(each.policy.settings),
+    "exits": lambda each: (
+        sentences.exits(each.policy.settings) + ", stopping at its budget" * (each.tested_usd > each.bill_usd)
+    ),
     ">admitted": lambda each: percent(each.admit_share),
     ">results a month": lambda each: count(each.results),
+    ">expected cost of its runs": lambda each: usd(each.run_usd),
     ">its budget": lambda each: usd(each.bill_usd),
 }
 LADDERS: Columns[Policy] = {
@@ -146,8 +151,8 @@ def curve(shared: Portfolio) -> Picture:
 def budget(shared: Portfolio) -> list[Block]:
     more = "More money buys nothing."
     if step := shared.next_dollar:
-        once = f", once {usd(step.needs_usd)} is added" if step.needs_usd else ""
-        more = f"The next dollar buys results worth {usd(step.results)}, on {step.task}{once}."
+        more = f"The next dollar buys results worth {usd(step.results)}, on {step.task}."
+        more = f"It takes over {usd(step.needs_usd)} more to buy anything, on {step.task}." if step.needs_usd else more
     cut = f"is below the smallest budget that works, {usd(shared.smallest_budget_usd)}"
     if shared.dropped_by_cut is not None:
         drops = [f"{count(each.results_lost)} results of {each.task} ({each.change})" for each in shared.dropped_by_cut]

@@ -5,11 +5,12 @@ from itertools import zip_longest
 
 from loopcalc.display import plots
 from loopcalc.display.blocks import Bar, Block, Bullets, Cell, Columns, Grid, Heading, Mark, Picture, Text, grid
-from loopcalc.display.pages.outlook import chance, span
+from loopcalc.display.pages.outlook import span
 from loopcalc.display.pages.verdicts import gate_cell, outcome
 from loopcalc.formatting import (
     UNKNOWN,
     cents,
+    chance,
     count,
     in_cents,
     listed,
@@ -131,7 +132,7 @@ def _trend(found: Month) -> list[Block]:
 
 
 def outlook(found: Month) -> list[Block]:
-    ahead, outlooks = found.total.next_month, [*(each.outlook for each in found), *filter(None, [found.outside])]
+    ahead = found.total.next_month
     columns = ["task", ">next month", ">90% range", ">chance over budget", "at its rate since"]
     rows: list[list[Cell]] = [
         [
@@ -141,7 +142,7 @@ def outlook(found: Month) -> list[Block]:
             "" if each.monthly_budget_usd is None else chance(each.chance_over_budget),
             str(each.since or ""),
         ]
-        for line, each in zip(found.lines, outlooks, strict=True)
+        for line, each in zip(found.lines, found.outlooks, strict=True)
     ]
     bill, name = ahead.known_cost_usd, "known tasks" if ahead.unknown_tasks else "total"
     sums: list[Cell] = [name, cents(bill.expected), span(bill, cents), chance(ahead.chance_over_budget), ""]

@@ -5,8 +5,8 @@ from itertools import zip_longest
 
 from loopcalc.display import plots
 from loopcalc.display.blocks import Block, Bullets, Cell, Grid, Heading, Mark, Picture, Text, Tiles
-from loopcalc.display.pages.outlook import chance, span
-from loopcalc.formatting import cents, listed, percent, signed, some
+from loopcalc.display.pages.outlook import span
+from loopcalc.formatting import cents, chance, listed, percent, signed, some
 from loopcalc.reporting.month import Line, Month
 from loopcalc.reporting.task_month import TaskMonth
 
@@ -52,7 +52,9 @@ def _why(found: Month) -> str:
 
 def _with_actions(found: Month) -> str:
     without, done = found.total.next_month.known_cost_usd.expected, found.total.next_month_with_actions_usd
-    return f"With all the changes in this report, next month would be {cents(done)} and not {cents(without)}."
+    cut = listed((each.task for each in found.actions if each.cuts_quality and each.saves_usd), MAX_NAMED)
+    loss = f" That gives up results of {cut}." * bool(cut)
+    return f"With all the changes in this report, next month would be {cents(done)} and not {cents(without)}.{loss}"
 
 
 def _doubts(found: Month) -> Iterator[str]:
@@ -64,8 +66,16 @@ def _doubts(found: Month) -> Iterator[str]:
         yield f"The log has no calls on {which}. That is taken as missing data, and not as a saving. {whole}"
     if days := found.unfinished_days:
         yield f"The log has only a part of day {listed(map(str, days))}."
-    if absent := [each.task for each in found if not each.in_log and each.actual_cost_usd is None]:
-        yield f"The log lacks {listed(absent, MAX_NAMED)}. That is missing data; next month takes the plan for it."
+    absent = listed((each.task for each in found if not each.in_log and each.actual_cost_usd is None), MAX_NAMED)
+    if absent and found.names_tasks:
+        yield f"The log lacks {absent}. That is missing data; next month takes the plan for it."
+    elif absent:
+        yield "The log names no task, so its spend cannot be split among the sheet's. Add task to each row."
+    if idle := [each.task for each in found if not each.in_log and each.planned_failed_gates and not each.planned_runs]:
+        yield f"The plan has nothing for {listed(idle, MAX_NAMED)}: rejected on the sheet, and absent from the log."
+    for each in (each for each in found.outlooks if each.one_off_days):
+        which = listed(f"day {day.day}" for day in each.one_off_days)
+        yield f"{each.task}: {which} cost far more than any other. Next month has that only in its range."
     if trust.unpriced_calls:
         yield f"{some(trust.unpriced_calls, 'call')} had no price, so the true spend is higher."
     if unknown := total.next_month.unknown_tasks:
@@ -112,7 +122,7 @@ def summary(found: Month) -> list[Block]:
         Text(f"{some(len(found), 'task')}, in US dollars. Days are cut in {found.timezone}.", "note"),
         Tiles(tiles),
         Bullets(list(_doubts(found)), "alert"),
-        Bullets([*lines, *(first or ["Nothing calls for a change."])], "lead"),
+        Bullets([*lines, *(first or ["This report has no change to suggest."])], "lead"),
         Bullets([f"In the whole log: {each}" for each in found.trust.warnings], "note"),
         *([Picture(takeaway, plots.waterfall, steps)] if found.waterfall else []),
     ]
@@ -166,5 +176,5 @@ def actions(found: Month) -> list[Block]:
         Text(_with_actions(found) * any(each.saves_usd for each in found.actions)),
         Text("No saving was found for these tasks:" * bool(unchanged)),
         Bullets(unchanged),
-        Text(note if rows else "" if unchanged else "Nothing in the log calls for a change.", "note"),
+        Text(note if rows else "" if unchanged else "This report has no change to suggest.", "note"),
     ]

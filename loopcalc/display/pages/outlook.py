@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 from loopcalc.display import plots
 from loopcalc.display.blocks import Block, Bullets, Columns, Detail, Grid, Heading, Picture, Text, Tiles, grid, notes
-from loopcalc.formatting import UNKNOWN, count, listed, ms, number, percent, percents, points, some, usd
+from loopcalc.formatting import UNKNOWN, chance, count, listed, ms, number, percent, percents, points, some, usd
+from loopcalc.notes import Kind, Note
 from loopcalc.planning.forecast import AttemptForecast, Bill, Forecast, Forecasts, Total
 from loopcalc.planning.sensitivity import Sensitivity, Swing
 from loopcalc.results import Range
@@ -19,12 +20,6 @@ EXIT_MEANINGS = {
 
 def span(found: Range | Bill, write: Callable[[float | None], str] = usd) -> str:
     return UNKNOWN if found.p05 is None else f"{write(found.p05)} to {write(found.p95)}"
-
-
-def chance(value: float | None) -> str:
-    if value is None:
-        return UNKNOWN
-    return "under 1%" if value < 0.01 else "over 99%" if value > 0.99 else f"{value:.0%}"
 
 
 def left_out(total: Total) -> str:
@@ -47,6 +42,8 @@ def remarks(each: Forecast) -> list[str]:
     found = []
     if each.hand_over_day:
         found.append(f"The budget runs out on day {each.hand_over_day}, and people take over.")
+    elif each.chance_of_hand_over:
+        found.append(Note(Kind.CAP_MAY_BE_REACHED, chance=each.chance_of_hand_over))
     if each.to_people_per_month:
         found.append(f"People handle {count(each.to_people_per_month)} items a month, outside this bill.")
     if (burst := each.burst) and burst.items:
@@ -154,16 +151,19 @@ def one_forecast(each: Forecast) -> list[Block]:
         ("Monthly bill", usd(bill.expected), beside_bill),
         ("Wait, p95", ms(wait.p95), beside_wait),
         ("Passed", percent(each.pass_rate), beside_passed),
-        ("Chance over budget", chance(each.chance_over_budget), f"from {_standing(each)}"),
+        ("Chance over budget", chance(each.chance_over_budget), f"from {_standing(each)}")
+        if each.chance_of_hand_over is None
+        else ("Chance that people take over", chance(each.chance_of_hand_over), f"from {_standing(each)}"),
     ]
     takeaway = f"Half the runs end within {ms(wait.p50)}, and 19 in 20 within {ms(wait.p95)}"
     picture = [] if wait.p95 is None else [Picture(takeaway, plots.wait, each)]
     return [
         Tiles(tiles),
+        Bullets(each.warnings, "note"),
         *picture,
         Text(each.advice or ""),
         attempts(each),
-        Bullets(remarks(each), "note"),
+        Bullets([remark for remark in remarks(each) if remark not in each.warnings], "note"),
     ]
 
 
