@@ -350,7 +350,7 @@ def test_whatever_the_controls_set_saves_and_loads_again(seed):
             )
             chosen.entry.value = rng.choice([*chosen.entry.options[:3], *free])
         if chosen.error:
-            book.form.restart()
+            book.form.restart(TABS["gates"])
         assert [each.given() for each in saved(book)] == [each.given() for each in book.state.tasks]
 
 
@@ -384,3 +384,39 @@ def test_the_plan_lesson_follows_its_budget():
 def test_a_mistyped_path_gives_the_error_alone():
     with pytest.raises(CellExecutionError, match=r"nowhere\.csv"):
         ran("workbook", "log = 'nowhere.csv'")
+
+
+def test_save_asks_before_another_sheet_replaces_a_saved_one():
+    book = panels.workbook([BASE])
+    click(book, "Save")
+    upload(book, "sheet", SAMPLE)
+    click(book, "Save")
+    assert "exists" in said(book) and read_tasks("my-tasks.csv") == [BASE]
+
+
+def test_mending_a_typed_p95_brings_its_p50_back():
+    book = panels.gates([BASE])
+    book.form.controls["generation_p95_ms"].entry.value = "300"
+    assert "Was 600" in book.form.controls["generation_p50_ms"].hint.value
+    book.form.controls["generation_p95_ms"].entry.value = "3000"
+    assert book.state.task == BASE.replace(generation_p95_ms=3000)
+
+
+def test_a_way_out_that_is_in_use_is_among_the_inputs():
+    assert ["admit_share" in panels.gates([BASE.replace(admit_share=each)]).form.columns for each in (1, 0)] == [
+        False,
+        True,
+    ]
+
+
+def test_a_copy_says_that_it_lacks_the_measurements():
+    book = panels.workbook([BASE], log_of([1], [0, 1], cost_usd=0.01))
+    click(book, "Copy")
+    assert "belongs to the name base" in said(book)
+
+
+def test_the_budget_shows_spending_caps_the_expected_cost_and_why_a_task_gets_nothing():
+    book = panels.workbook([BASE, BASE.replace(task="unjudged", evaluator_agreement=None)], budget=25)
+    go(book, "Budget")
+    for text in ("Cap 3, stopping at its budget", "expected to cost $19.68", "evaluability gate is unknown"):
+        assert text in shown(book)

@@ -1,6 +1,6 @@
 """The chosen task's inputs, in groups, and those of the shared budget."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -27,9 +27,9 @@ class Form:
         """``redraw`` is told whether a slider was dragged, and says whether the answer changed."""
         self.state, self._redraw, self.widget = state, redraw, ipw.VBox().add_class("lc-form")
         self.controls: dict[str, Control] = {}
-        self.columns: Sequence[str] = ()
+        self.columns: list[str] = []
         self.show_all = ipw.Checkbox(description="Show all inputs", indent=False)
-        self.show_all.observe(lambda _: self.arrange(self._tab), "value")
+        self.show_all.observe(lambda _: self.restart(self._tab), "value")
         self._headings = {title: ipw.Label(title).add_class("lc-group") for title in fields.GROUPS}
         self._idle: str | None = None
 
@@ -47,25 +47,33 @@ class Form:
             )
         return self.controls[name]
 
-    def arrange(self, tab: Tab) -> None:
-        """The inputs that move this tab's answer, or all of them."""
-        self._tab, self.columns, children = tab, list(SHARED) * (tab is BUDGET), []
-        children += [self._control(name).widget for name in self.columns]
-        for title, group in fields.GROUPS.items() if tab.columns else ():
-            if own := [column for column in group if self.show_all.value or column in tab.columns]:
-                children += [self._headings[title], *(self._control(column).widget for column in own)]
-                self.columns = [*self.columns, *own]
-        self.widget.children = [*children, *[self.show_all] * bool(tab.columns)]
-        self.widget.layout.display = None if children else "none"
-        self.restart()
-
-    def restart(self) -> None:
+    def restart(self, tab: Tab) -> None:
         """For another task, tab or file: fresh scales, and no errors."""
         for control in self.controls.values():
             control.stops, control.error = [], ""
-        self._idle = None
+        self._tab, self._idle, self.columns = tab, None, []
+        self._arrange()
         self._measure()
         self.show()
+
+    def _arrange(self) -> None:
+        """The inputs that move this tab's answer, with any that has been changed and any way out that is in use."""
+        tab, task = self._tab, self.state.task
+        saved = self.state.sheet.saved[self.state.sheet.at] or task
+        wanted = {
+            *tab.columns,
+            *self.columns,
+            *(name for name in LABELS if getattr(task, name) != getattr(saved, name)),
+        }
+        wanted |= {name for name in fields.GROUPS["Ways out"] if getattr(task, name) != Task.model_fields[name].default}
+        self.columns = list(SHARED) * (tab is BUDGET)
+        children = [self._control(name).widget for name in self.columns]
+        for title, group in fields.GROUPS.items() if tab.columns else ():
+            if own := [column for column in group if self.show_all.value or column in wanted]:
+                children += [self._headings[title], *(self._control(column).widget for column in own)]
+                self.columns += own
+        self.widget.children = [*children, *[self.show_all] * bool(tab.columns)]
+        self.widget.layout.display = None if children else "none"
 
     def _measure(self) -> None:
         try:
@@ -78,7 +86,7 @@ class Form:
         return [control.entry.description for control in self.controls.values() if control.error]
 
     def _slid(self, name: str, value: float | None) -> None:
-        before = self.state.before_drag(name)
+        before = self.state.before(f"{name} slider")
         self._set(name, lambda: value if name in SHARED else fields.slid(before, name, value), dragged=True)
 
     def _typed(self, name: str, text: str) -> None:
@@ -91,8 +99,8 @@ class Form:
                 checked = Task(task="all", **{SHARED[name]: value()})
                 setattr(state, name.removeprefix("shared_"), getattr(checked, SHARED[name]))
             else:
-                before = state.before_drag(name) if dragged else state.task
-                state.put(fields.changed(before, name, value()), name if dragged else None)
+                editing = f"{name} {'slider' if dragged else 'box'}"
+                state.put(fields.changed(state.before(editing), name, value()), editing)
         except ValueError as error:
             why = " ".join(why for _, why in error.faults) if isinstance(error, TaskError) else str(error)
             # A slider goes back to its last good value. What was typed stays, to be mended.
@@ -100,6 +108,9 @@ class Form:
             self.show({name: why})
             return
         control.error, self._idle = "", None if self._redraw(dragged) else name
+        # An input that appeared in the middle of a drag would push the slider away.
+        if not dragged:
+            self._arrange()
         if not dragged or name == "never_passed":
             self._measure()
         self.show()

@@ -46,7 +46,6 @@ class State:
         self._read_for: object = None
         self._screened: dict[int, tuple[Task, Verdict]] = {}
         self._shared: tuple[object, Inputs, SharedBudget] | None = None
-        self._written: dict[Path, bytes] = {}
         self.open(tasks, files)
         self.choose(next((at for at, task in enumerate(tasks) if task.task == start), 0))
 
@@ -99,29 +98,30 @@ class State:
             raise InputError("There is nothing to show: give a task sheet, or a log that holds a loop.")
         self._take(Sheet(tuple(tasks), tuple(tasks)), files)
         self._on_disk = self.tasks
+        self._written: dict[Path, bytes] = {}
         self.history: list[Sheet] = []
-        self._dragged: str | None = None
+        self._editing: str | None = None
 
     def use(self, files: Files) -> None:
         self._take(self.sheet, files)
 
     def choose(self, at: int) -> None:
-        self.sheet, self._dragged = self.sheet._replace(at=at), None
+        self.sheet, self._editing = self.sheet._replace(at=at), None
 
-    def _step(self, sheet: Sheet, dragged: str | None = None) -> None:
+    def _step(self, sheet: Sheet, editing: str | None = None) -> None:
         before = self.sheet
         self._take(sheet, self.files)
-        if not dragged or dragged != self._dragged:
+        if not editing or editing != self._editing:
             self.history = [*self.history[-MAX_UNDO:], before]
-        self._dragged = dragged
+        self._editing = editing
 
-    def before_drag(self, column: str) -> Task:
-        """Moves of one slider in a row are one change, each from the task as it was before the first."""
-        return self.history[-1].tasks[self.sheet.at] if self._dragged == column else self.task
+    def before(self, editing: str) -> Task:
+        """Edits of one slider or box in a row are one change, each from the task as it was before the first."""
+        return self.history[-1].tasks[self.sheet.at] if self._editing == editing else self.task
 
-    def put(self, task: Task, dragged: str | None = None) -> None:
+    def put(self, task: Task, editing: str | None = None) -> None:
         tasks, at = self.tasks, self.sheet.at
-        self._step(self.sheet._replace(tasks=(*tasks[:at], task, *tasks[at + 1 :])), dragged)
+        self._step(self.sheet._replace(tasks=(*tasks[:at], task, *tasks[at + 1 :])), editing)
 
     def apply(self, changed: Sequence[Task]) -> None:
         by_name = {task.task: task for task in changed}
@@ -141,10 +141,10 @@ class State:
 
     def undo(self) -> None:
         self._take(self.history[-1], self.files)
-        self.history, self._dragged = self.history[:-1], None
+        self.history, self._editing = self.history[:-1], None
 
     def would_overwrite(self, path: Path) -> bool:
-        """Whether there is a file other than the one that was last saved there from here."""
+        """Whether there is a file other than the one that this sheet was last saved as there."""
         return path.exists() and (not path.is_file() or path.read_bytes() != self._written.get(path))
 
     def save(self, path: Path) -> None:
@@ -157,7 +157,7 @@ class State:
             raise InputError(f"{path}: {error.strerror}. Choose another name.") from None
         saved = {task.task: task for task in self.tasks}
         self.history = [each._replace(saved=tuple(saved.get(one.task) for one in each.tasks)) for each in self.history]
-        self.sheet, self._on_disk, self._dragged = self.sheet._replace(saved=self.tasks), self.tasks, None
+        self.sheet, self._on_disk, self._editing = self.sheet._replace(saved=self.tasks), self.tasks, None
         self.files.names["sheet"] = path.name
 
     def with_file(self, kind: str, name: str | None, **read: Any) -> Files:

@@ -105,10 +105,13 @@ def _budget(state: State) -> Answer:
     (inputs, policies), budget = state.shared_budget(), shared_usd(state)
     yield from (choices.curve(policies.share(budget, quick=True)), LATER)
     shared = policies.share(budget)
-    yield from choices.budget(shared)[1:]
+    expected = usd(sum(each.run_usd for each in shared.funded))
+    yield from (Text(f"The runs are expected to cost {expected} of that."), *choices.budget(shared)[1:])
     funded = {each.task for each in shared.funded}
-    left_out = listed((task.task for task in state.tasks if task.task not in funded), 10)
-    yield Text(f"No money goes to {left_out}. The Advice tab says why, or a larger budget helps." * bool(left_out))
+    explained = funded | policies.left_out.keys()
+    outbid = listed((task.task for task in state.tasks if task.task not in explained), 10)
+    yield Text(f"No money goes to {outbid}, since other tasks give more for it." * bool(outbid))
+    yield Bullets([f"{task}: {why}" for task, why in policies.left_out.items()][:MAX_ROWS], "note")
     yield grid(shared.funded[:MAX_ROWS], choices.FUNDED)
     yield Text(f"These are the first {MAX_ROWS} of {len(funded):,} funded tasks." * (len(funded) > MAX_ROWS), "note")
     yield Action(f"Apply the plan for {usd(budget)}", lambda: plan.plan(inputs, budget, None, False).sheet, True)

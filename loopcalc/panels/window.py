@@ -45,7 +45,7 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
             each.observe(self._chose, "index")
         edits = {
             "Add": lambda: self.do(partial(state.add, "new task")),
-            "Copy": lambda: self.do(partial(state.add, f"{state.task.task} copy", **state.task.given())),
+            "Copy": lambda: self._named_anew(partial(state.add, f"{state.task.task} copy", **state.task.given())),
             "Rename": self._rename,
             "Delete": lambda: self.do(state.delete, f"Deleted {state.task.task}. Undo brings it back."),
             "Undo": lambda: self.do(state.undo),
@@ -74,16 +74,26 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
             self.message.say(str(error), "alert")
         if before != (self.state.sheet, self.state.files):
             self._draw()
-            self.form.restart()
+            self.form.restart(self._tabs[self.tab.index])
         self._tell()
 
     def _chose(self, change: dict[str, Any]) -> None:
         if not self._quiet:
             self.do(partial(self.state.choose, change["new"]))
 
+    def _named_anew(self, change: Callable[[], object]) -> None:
+        """A log and labels know a task by its name."""
+        task, before = self.state.chosen
+        self.do(change)
+        after = self.state.chosen[1]
+        if (before.logged and not after.logged) or (before.labels and not after.labels):
+            self.message.say(
+                f"What was measured belongs to the name {task.task}, so this one has only guesses.", "alert"
+            )
+
     def _rename(self) -> None:
         name = ipw.Text(self.state.task.task)
-        renamed = partial(self.do, lambda: self.state.put(self.state.task.replace(task=name.value.strip())))
+        renamed = partial(self._named_anew, lambda: self.state.put(self.state.task.replace(task=name.value.strip())))
         self.message.ask("New name", {"Rename it": renamed}, name)
 
     def _save(self) -> None:
@@ -94,7 +104,7 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
 
     def _open_tab(self) -> None:
         self._draw()
-        self.form.arrange(self._tabs[self.tab.index])
+        self.form.restart(self._tabs[self.tab.index])
         self._tell()
 
     def _moved(self, dragged: bool) -> bool:
