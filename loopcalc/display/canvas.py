@@ -1,22 +1,33 @@
 """A figure that is kept between draws, so that a slider repaints only what has changed."""
 
 import io
-from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont
 from matplotlib.lines import Line2D
-from matplotlib.markers import TICKDOWN, TICKLEFT
 from matplotlib.patches import Patch
 from matplotlib.text import Text
-from matplotlib.transforms import offset_copy
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from loopcalc.display.blocks import Picture
 from loopcalc.display.frame import FILLS, HEIGHT_PX, LINES, WIDTH_PX, Frame
+
+FONT_PX, TICK_PX = 14, 5
+
+
+@lru_cache(maxsize=1024)
+def _lettering(text: str, size: float, anchor: str) -> tuple[Image.Image, int, int]:
+    """The text as a mask, and where that starts from its anchor."""
+    font = ImageFont.truetype(findfont("DejaVu Sans"), size)
+    left, top, right, bottom = map(int, font.getbbox(text, anchor=anchor))
+    mask = Image.new("L", (right - left, bottom - top))
+    ImageDraw.Draw(mask).text((-left, -top), text, "white", font, anchor)
+    return mask, left, top
 
 
 class Canvas:
@@ -26,8 +37,8 @@ class Canvas:
         self.figure = Figure((width / 100, HEIGHT_PX / 100), dpi=100 * sharpness)
         self.agg = FigureCanvasAgg(self.figure)
         self.axes = self.figure.add_subplot(autoscale_on=False)
-        self._narrower = WIDTH_PX / width
-        self._layers: list[tuple[Hashable, Any]] = []
+        self._narrower, self._sharpness = WIDTH_PX / width, sharpness
+        self._backgrounds: dict[object, Any] = {}
 
     def png(self, picture: Picture) -> bytes:
         axes = self.axes
@@ -40,29 +51,19 @@ class Canvas:
             if axis.log != (getattr(axes, f"get_{name}scale")() == "log"):
                 getattr(axes, f"set_{name}scale")("log" if axis.log else "linear")
         axes.viewLim.set_points(np.array([[frame.x.low, frame.y.low], [frame.x.high, frame.y.high]], dtype=float))
-        self._paint(
-            ((box, frame.legend, frame.x.label, frame.y.label), lambda: self._labels(frame, wrapped)),
-            (frame.y, lambda: self._ticks(frame, False)),
-            (frame.x, lambda: self._ticks(frame, True)),
-        )
+        if (key := (box, frame.legend, frame.x.label, frame.y.label)) not in self._backgrounds:
+            for artist in self._labels(frame, wrapped):
+                artist.set_figure(self.figure)
+                artist.draw(self.agg.get_renderer())
+            self._backgrounds[key] = self.agg.copy_from_bbox(self.figure.bbox)
+        self.agg.restore_region(self._backgrounds[key])
         for artist in data:
             axes.draw_artist(artist)
             artist.remove()
-        file = io.BytesIO()
-        Image.fromarray(np.asarray(self.agg.buffer_rgba())).convert("RGB").save(file, "png", compress_level=1)
+        image, file = Image.fromarray(np.asarray(self.agg.buffer_rgba())).convert("RGB"), io.BytesIO()
+        self._ticks(image, frame)
+        image.save(file, "png", compress_level=1)
         return file.getvalue()
-
-    def _paint(self, *layers: tuple[Hashable, Callable[[], list[Artist]]]) -> None:
-        """Each layer is what it depends on, and its artists. Painting starts at the first one that has changed."""
-        changed = (at for at, (key, _) in enumerate(self._layers) if key != layers[at][0])
-        self._layers = self._layers[: next(changed, None)]
-        if self._layers:
-            self.agg.restore_region(self._layers[-1][1])
-        for key, artists in layers[len(self._layers) :]:
-            for artist in artists():
-                artist.set_figure(self.figure)
-                artist.draw(self.agg.get_renderer())
-            self._layers.append((key, self.agg.copy_from_bbox(self.figure.bbox)))
 
     def _labels(self, frame: Frame, wrapped: bool) -> list[Artist]:
         page, (across, up) = self.figure.transFigure, self.axes.get_position().get_points().mean(axis=0)
@@ -85,17 +86,14 @@ class Canvas:
             self.axes.legend(handles=handles, frameon=False, **spacing, **place),
         ]
 
-    def _ticks(self, frame: Frame, across: bool) -> list[Artist]:
-        marks = frame.x.marks(round(5 / self._narrower)) if across else frame.y.marks(5)
-        edge = self.axes.get_xaxis_transform() if across else self.axes.get_yaxis_transform()
-        points = np.array([(at, 0) if across else (0, at) for at, _ in marks], dtype=float).reshape(-1, 2)
-        style: dict[str, Any] = {"ha": "center", "va": "top"} if across else {"ha": "right", "va": "center_baseline"}
-        beside = offset_copy(edge, self.figure, -7 * (not across), -7 * across, "points")
-        marker: Any = TICKDOWN if across else TICKLEFT
-        return [
-            Line2D(*points.T, linestyle="", marker=marker, markersize=3.5, color="black", transform=edge),
-            *(
-                Text(x, y, text, transform=beside, parse_math=False, **style)
-                for (x, y), (_, text) in zip(points, marks, strict=True)
-            ),
-        ]
+    def _ticks(self, image: Image.Image, frame: Frame) -> None:
+        length = round(TICK_PX * self._sharpness)
+        along_x = [((at, frame.y.low), text) for at, text in frame.x.marks(round(5 / self._narrower))]
+        along_y = [((frame.x.low, at), text) for at, text in frame.y.marks(5)]
+        for marks, anchor, right, down in ((along_x, "mt", 0, length), (along_y, "rm", -length, 0)):
+            for point, text in marks:
+                across, up = self.axes.transData.transform(point)
+                x, y = round(across), round(image.height - up)
+                ImageDraw.Draw(image).line((x, y, x + right, y + down), "black", round(self._sharpness))
+                mask, left, top = _lettering(text, FONT_PX * self._sharpness, anchor)
+                image.paste("black", (x + 2 * right + left, y + 2 * down + top), mask)
