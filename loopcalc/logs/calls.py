@@ -24,11 +24,11 @@ STORED = tuple(dict.fromkeys((*PUBLIC, "logged_usd", *_DEFAULTS)))
 
 def settle_plain(db: Database) -> None:
     """Decide about the rows of a plain log that can only be told from their neighbours."""
-    totals = db.value(f"""
-        DELETE FROM plain WHERE task IN (
-            SELECT task FROM plain GROUP BY task HAVING count(*) = 1 AND min(attempt) > 1
-                AND regexp_full_match(lower(task), {literal(TOTAL.pattern)}))""")
-    db.account("skipped", totals, Kind.TOTALS)
+    totals = db.rows(f"""SELECT task FROM plain GROUP BY task
+        HAVING count(*) = 1 AND min(attempt) > 1 AND regexp_full_match(lower(task), {literal(TOTAL.pattern)})""")
+    for (task,) in totals:
+        db.run(f"DELETE FROM plain WHERE task = {literal(task)}")
+    db.account("skipped", len(totals), Kind.TOTALS)
     # A bare verdict stands for its attempt's call, unless another row does.
     if db.value("SELECT count(*) FROM plain WHERE NOT is_call AND stage IS NULL"):
         db.run("""
@@ -47,7 +47,7 @@ def create_logged(db: Database, tables: list[str]) -> None:
             f"CASE WHEN {values['total_tokens']} NOTNULL AND model ILIKE '%embed%' THEN {values['total_tokens']} END"
         )
         values |= {
-            "stage": "coalesce(stage, 'generation')",
+            "stage": "coalesce(stage, 'generation'::stage)",
             "attempt": "CASE WHEN stage IS DISTINCT FROM 'overhead' THEN attempt END",
             "input_tokens": f"coalesce(input_tokens, {embedded})",
             "unexplained_tokens": f"coalesce({values['unexplained_tokens']}, 0)",

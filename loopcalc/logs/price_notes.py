@@ -13,23 +13,35 @@ SLOW_FAILURE_MS = 10_000
 """A call that failed only after so long had probably reached the model, and may have been billed."""
 MAX_CHANGE = 1e6
 
+_FLAGS = {
+    **{name: name for name in ("is_call", "unpriced", "completed", "summed")},
+    "outside": "attempt ISNULL",
+    "logged": "logged_usd NOTNULL",
+    "undated": "second ISNULL",
+    "has_tokens": "input_tokens + coalesce(output_tokens, 0) > 0 AND (output_tokens NOTNULL OR lookup ISNULL)",
+    "open": "is_call AND ended_at ISNULL AND run_started_at NOTNULL",
+    "unexplained": "unexplained_tokens > 0",
+    "check": "NOT is_call AND timed AND stage = 'evaluation' AND run_started_at ISNULL",
+    "far_above": f"logged_usd NOTNULL AND listed_usd > 0 AND usd > {FAR} * listed_usd",
+    "far_below": f"logged_usd NOTNULL AND listed_usd > 0 AND usd < listed_usd / {FAR}",
+    "low": "uncosted > 0 AND logged_usd > 0 AND NOT completed AND coalesce(usd < 0.99 * listed_usd, true)",
+    "timed_out": f"failed AND usd = 0 AND logged_usd ISNULL AND latency_ms >= {SLOW_FAILURE_MS}",
+}
 
-def account(db: Database, lookups: list[Lookup], prices: Prices) -> None:
-    far = f"logged_usd NOTNULL AND listed_usd > 0 AND (usd > {FAR} * listed_usd OR usd < listed_usd / {FAR})"
-    low = "uncosted > 0 AND logged_usd > 0 AND NOT completed AND coalesce(usd < 0.99 * listed_usd, true)"
-    groups = db.records(
-        f"""SELECT task, model, seller, tier, lookup, unread_key, is_call, unpriced, completed, summed,
-            attempt ISNULL AS outside, logged_usd NOTNULL AS logged, second ISNULL AS undated,
-            (input_tokens + coalesce(output_tokens, 0) > 0 AND (output_tokens NOTNULL OR lookup ISNULL)) IS TRUE
-                AS has_tokens,
-            is_call AND ended_at ISNULL AND run_started_at NOTNULL AS open, unexplained_tokens > 0 AS unexplained,
-            NOT is_call AND timed AND stage = 'evaluation' AND run_started_at ISNULL AS check,
-            ({far}) IS TRUE AS far, ({low}) IS TRUE AS low, far AND usd > listed_usd AS high,
-            (failed AND usd = 0 AND logged_usd ISNULL AND latency_ms >= {SLOW_FAILURE_MS}) IS TRUE AS timed_out,
+
+def _groups(db: Database) -> list[dict[str, Any]]:
+    """The rows that are alike in their flags. Those are grouped as the bits of one number, which is quicker."""
+    bits = " + ".join(f"CASE WHEN {test} THEN {1 << at} ELSE 0 END" for at, test in enumerate(_FLAGS.values()))
+    groups = db.records(f"""
+        SELECT task, model, tier, lookup, unread_key, {bits} AS bits,
             count(*) AS rows, coalesce(sum(usd), 0) AS usd, coalesce(sum(listed_usd), 0) AS listed_usd,
             avg(input_tokens) AS input, avg(output_tokens) AS output
-        FROM priced GROUP BY ALL""",
-    )
+        FROM priced GROUP BY ALL""")
+    return [group | {name: group["bits"] >> at & 1 for at, name in enumerate(_FLAGS)} for group in groups]
+
+
+def account(db: Database, lookups: list[Lookup], prices: Prices) -> None:
+    groups = _groups(db)
 
     def count(*flags: str, among: list[dict[str, Any]] = groups) -> int:
         return sum(group["rows"] for group in among if all(group[flag] for flag in flags))
@@ -83,10 +95,10 @@ def _doubt_prices(db: Database, task: str, groups: list[dict[str, Any]], prices:
     paid = _rows([group for group in groups if group["usd"]])
     some = [group for group in groups if group["timed_out"] and paid]
     db.doubt(_rows(some), Kind.TIMED_OUT, task, higher=_rows(some) / (paid or 1))
-    for high in (True, False):
-        some = [group for group in groups if group["far"] and bool(group["high"]) == high]
+    for side in ("far_above", "far_below"):
+        some = [group for group in groups if group[side]]
         db.doubt(_rows(some), Kind.COST_FAR_OFF, **figures(some, sum(group["listed_usd"] for group in some)))
-    some = [group for group in groups if group["low"] and not group["far"]]
+    some = [group for group in groups if group["low"] and not (group["far_above"] or group["far_below"])]
     at_least = sum(max(group["listed_usd"], group["usd"]) for group in some)
     db.doubt(_rows(some), Kind.COSTS_MAY_BE_LOW, **figures(some, at_least))
     for model in sorted({group["model"] for group in groups if group["model"]} if prices.own else ()):
