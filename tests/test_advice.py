@@ -344,3 +344,48 @@ def test_batch_prices_are_a_way_out_only_where_there_are_any():
     task = BASE.replace(monthly_budget_usd=20, **TOKENS)
     plans = (plan([task], prices=prices)[0] for prices in (PRICES, Prices(PRICES.own[:1])))
     assert ["batch prices" in [way.rescue for way in each.rescues] for each in plans] == [True, False]
+
+
+JUDGED = BASE.replace(false_pass_rate=0.1, false_fail_rate=0.05)
+
+
+def test_an_ample_shared_budget_agrees_with_a_tasks_own_on_net_value():
+    task = JUDGED.replace(worth_usd=3, person_cost_usd=0.5, wrong_cost_usd=30)
+    assert [plan([task], budget=usd)[0].max_attempts for usd in (None, 500)] == [1, 1]
+
+
+def test_a_shared_budget_retries_first_where_that_spares_people():
+    review = BASE.replace(task="review", worth_usd=1, on_unpassed="person", person_cost_usd=20)
+    found = plan([BASE.replace(worth_usd=2), review], budget=12 + 19.68)
+    assert [each.max_attempts for each in found] == [1, 3]
+    assert "people 820 more items, at $16,400.00" in plan([review], budget=0)[0].answer
+
+
+@pytest.mark.parametrize("columns", [{"time_budget_ms": 2600}, {"precheck_share": 0.5}])
+def test_more_money_undoes_a_saved_plans_cuts(columns):
+    task = JUDGED.replace(**columns)
+    again, fresh = (plan(sheet, budget=500)[0] for sheet in (plan([task], budget=12).sheet, [task]))
+    assert (again.max_attempts, again.correct_per_month) == (3, pytest.approx(fresh.correct_per_month))
+
+
+def test_no_way_out_leaves_items_that_must_be_served():
+    (found,) = plan([BASE.replace(must_serve=True, monthly_budget_usd=10)])
+    assert "a budget of $12.00" in found.answer
+    assert not {"hand over to people", "admit a share at random"} & {way.rescue for way in found.rescues}
+
+
+def test_a_burst_has_higher_limits_as_a_way_out():
+    (found,) = plan([BASE.replace(burst_items=1000, concurrency=2, tolerated_latency_ms=60_000)])
+    (way,) = (each for each in found.rescues if each.rescue == "higher limits")
+    assert (way.passes, way.settings) == (True, {"concurrency": 100})
+
+
+def test_a_perfect_screen_leaves_correctness_known():
+    (found,) = plan([task := JUDGED.replace(monthly_budget_usd=20, bypass_cost_usd=0.001)])
+    (way,) = (each for each in found.rescues if each.rescue == "admit the likely failures")
+    assert forecast(task.replace(**way.settings)).correct_rate > 0
+
+
+def test_a_result_with_a_worth_is_not_given_up_for_less():
+    task = BASE.replace(pass_rates=(0.6, 0.4, 0.03))
+    assert [plan([task.replace(worth_usd=usd)])[0].max_attempts for usd in (0.1, 1)] == [2, 3]

@@ -324,10 +324,8 @@ def test_a_verdict_of_the_whole_trace_is_that_of_its_last_attempt(tmp_path):
     for source in (copied, scored):
         attempts = read_log(source).attempts("root")
         assert attempts.passed.tolist() == [0, 1]
-        assert (attempts.stages["generation"].ms.tolist(), attempts.stages["evaluation"].ms.tolist()) == (
-            [2000, 2000],
-            [1000, 4000],
-        )
+        stages = *attempts.stages.values(), attempts.overhead
+        assert [each.ms.tolist() for each in stages] == [[1000, 2000], [1000, 1000], [4000, 0]]
 
 
 def test_a_score_is_a_verdict_only_if_it_says_so_or_the_mapping_does(tmp_path):

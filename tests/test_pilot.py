@@ -452,3 +452,29 @@ def test_time_in_the_queue_is_no_latency_and_calls_in_flight_count_against_the_l
     rows = pd.read_csv(log, parse_dates=["started_at"])
     # The last item began long after the first, and none of that is in its time.
     assert rows["latency_ms"].median() < (rows["started_at"].max() - rows["started_at"].min()).total_seconds() * 500
+
+
+def test_a_spending_limit_finishes_the_items_that_it_starts(tmp_path):
+    def generate(item, feedback):
+        time.sleep(0.005)
+        return Call(feedback, cost_usd=0.01)
+
+    def evaluate(item, answer):
+        return Call(passed=answer == "hint", feedback="hint", cost_usd=0)
+
+    with pytest.warns(InputWarning, match="stopped early"):
+        found = pilot(range(40), generate, evaluate, Exits(2), tmp_path / "log.csv", max_cost_usd=0.35, concurrency=32)
+    started = {row["run_id"] for row in rows_of(tmp_path / "log.csv")}
+    assert (found.finished, len(started), found.cost_usd) == (17, 18, 0.35)
+
+
+def test_one_models_outage_stops_the_pilot_and_is_a_warning(tmp_path):
+    def generate(item, feedback, model):
+        if model == "down" and item >= 10:
+            raise ConnectionError
+        return Call(item, model=model, cost_usd=0.01)
+
+    with pytest.warns(InputWarning, match="ConnectionError"):
+        found = pilot(range(50), generate, lambda *_: True, THREE, tmp_path / "log.csv", models=["down", "up"])
+    assert (found.stopped, found.errors) == ("errors", 15)
+    assert "15 attempts of down ended in an error" in loopcalc.observe(found.log).warnings[0]

@@ -27,6 +27,7 @@ def test_the_policy_against_trying_every_one(seed):
         tolerated_latency_ms=rng.uniform(2500, 9000),
         monthly_budget_usd=10_000,
         guess_factor=1,
+        worth_usd=None,
         time_budget_mode=["interrupt", "between_attempts"][seed % 2],
     )
     tried = [

@@ -306,3 +306,10 @@ def test_a_volume_taken_from_a_growing_log_may_grow_again():
     growing = pd.concat([steady, hourly("2026-11-01 00:30")[::2]])
     calm, rising = (loopcalc.forecast(log=log)[0].monthly_cost_usd for log in (steady, growing))
     assert (calm.p95 / calm.expected, rising.p95 / rising.expected) == pytest.approx((1, 1.5), abs=0.03)
+
+
+def test_a_stop_at_the_spending_cap_is_on_the_first_screen():
+    task = TASK.replace(monthly_budget_usd=5.55, hand_over_at_budget=True)
+    found = report(hourly()[:555], hourly(task="stray"), tasks=[task])
+    assert "t stopped at its spending cap on day 24" in first_screen(found)
+    assert found.body[0].next_month_cost_usd.p05 > 5.4

@@ -57,7 +57,9 @@ class Kind(Enum):
 
     # What the figures rest on.
     FROM_RISK = "Assumed from the risk {risk}: {exits:columns}."
-    CAP_FROM_LOG = "The sheet has no max_attempts; {cap} is the log's most."
+    CAP_FROM_LOG = (
+        "The sheet has no max_attempts; {cap} is the log's most{others:?, and its runs show {others:columns}}."
+    )
     VOLUME_FROM_LOG = "The sheet has no monthly_volume; {volume:count} is the rate of the log's last {days:some day}."
     FEW_DAYS = "The volume rests on only {days:some day} of the log, so the bill may be far off. Give monthly_volume."
     VOLUME_IS_MOVING = (
@@ -160,13 +162,14 @@ class Kind(Enum):
     MORE_VARIED_LABELS = "label more answers, good and bad"
     MORE_RUNS = "the limit is inside the 90% range: about {runs:some more run} would settle it"
     TOO_CLOSE = "too close to call: the limit is within one month's luck, so more runs would not settle it"
+    COSTS_ARE_GUESSED = "the limit is inside the range of the guessed costs: give a log, or a guess_factor of 1"
     ONLY_CEILING_BILL = (
         "only the ceiling fails: the expected bill is {bill:usd}"
-        "{runs:?, and a pilot of about {runs:count} runs would settle it}"
+        "{runs:?, and the log of a pilot of about {runs:count} runs would settle it}"
     )
     ONLY_CEILING_WAIT = (
         "only the ceiling fails: 19 runs in 20 are expected in time"
-        "{runs:?, and a pilot of about {runs:count} runs would settle it}"
+        "{runs:?, and the log of a pilot of about {runs:count} runs would settle it}"
     )
     HOLDS_UP_TO = "Nearest to flipping: {input} is {value:exact}, and it passes as far as {flip:exact} ({basis} basis)."
     WOULD_PASS_AT = "Nearest to flipping: {input} is {value:exact}, and it would pass at {flip:exact} ({basis} basis)."
@@ -213,8 +216,11 @@ class Kind(Enum):
     GATE_UNKNOWN = "Not funded while its {gate} gate is unknown: {detail}."
     TOO_LITTLE_KNOWN = "Too little is known to plan: it needs {columns:listed}."
     TOO_SLOW = "No loop: no cap or clock meets the tolerated wait{wrong:? without more wrong answers than today}."
-    CANNOT_SERVE_ALL = "No loop: the budget cannot pay for the items that have to be served or bypassed."
-    KEEP = "Keep {exits:lower exits}{share:?, for {share:items}}{cap:?, and the spending cap of {cap:usd}}: {outcome}."
+    CANNOT_SERVE_ALL = "No loop: the items that have to be served or bypassed take a budget of {usd:usd up}."
+    KEEP = (
+        "Keep {exits:lower exits}{model:? on {model}}{share:?, for {share:items}}"
+        "{cap:?, and the spending cap of {cap:usd}}: {outcome}."
+    )
     RUN_WITH = (
         "Run it with {exits:lower exits}{share:?, for {share:items}}{cap:?, under a spending cap of {cap:usd}}: "
         "{outcome}{change:?, {change}}."
@@ -222,11 +228,14 @@ class Kind(Enum):
     A_MONTH = "{usd:usd} a month for {results:count} {counted} results"
     A_RUN = "{usd:usd} a run, and {share:percent} {counted}"
     AGAINST_TODAY = (
-        "which is {usd:usd more} and {results:results more} than today"
+        "which is {usd:usd more}{results:? and {results:results more}} than today{same:? for as many results}"
         "{people:?, and leaves people {people:some more item}}{people_usd:?, at {people_usd:usd}}"
     )
     AS_TODAY = "about the same as today"
-    NOT_RUN = "{reason}{usd:? That leaves the loop's {usd:usd} a month unspent.}"
+    NOT_RUN = (
+        "{reason}{usd:? That leaves the loop's {usd:usd} a month unspent}"
+        "{people:?, and people {people:some more item}}{people_usd:?, at {people_usd:usd}}{usd:?.}"
+    )
     MOST_VALUABLE = "{exits:exits} has the highest net value within the limits, {value:usd} a run."
     BEST = "{exits:exits} is the cheapest way to {quality:percent} {counted}, the best that the limits allow."
     NEARLY_BEST = (
@@ -368,6 +377,18 @@ class Kind(Enum):
     METRICS = "batches of OTLP metrics"
     BESIDE_MAPPED_ROWS = "records at {place}, which have fewer of the mapping's columns than the rows have"
     TWIN_SPANS = "second spans of one call, from another instrumentor or a gateway"
+    TRACED_AND_PLAIN = "spans of calls that a plain log has too"
+    STAMPED_AT_END = (
+        "Calls whose one time is taken as their end, since a run's calls would overlap otherwise: {found:count}."
+    )
+    WAITS_UNKNOWN = (
+        "The wait of {found:some run} is unknown, since a call has no duration. They may be the slowest: log every "
+        "call's start and end."
+    )
+    BROKEN_ATTEMPTS = (
+        "{found:some attempt}{models:? of {models:few}} ended in an error, and count as failed. If that was an outage, "
+        "leave those runs out, or the pass rates are too low."
+    )
     EVERY_ROW_REPEATS = (
         "Every row of a file stands {found} times, and each is counted. If it was appended again, remove the copies."
     )
@@ -515,9 +536,7 @@ FORMATS: dict[str, Callable[[Any], str]] = {
     "usd up": lambda value: cents(rounded(value, 0.01, up=True)),
     "points up": lambda value: points(rounded(value, 0.001, up=True)),
     "usd more": lambda value: f"{usd(abs(value))} {'more' if value > 0 else 'less'}",
-    "results more": lambda value: (
-        some(abs(value), "more result" if value > 0 else "fewer result") if round(value) else "no more results"
-    ),
+    "results more": lambda value: some(abs(value), "more result" if value > 0 else "fewer result"),
     "exits": exits,
     "times": lambda times: f"{times:.2g}x" if times < 10 else f"{times:,.0f}x",
     "changes": _changes,

@@ -25,6 +25,11 @@ SPELLINGS = {
     "deadline deadline_exceeded clock",
 }
 
+FEW_UNTIMED = 0.01
+"""Every live log has some runs in flight."""
+EDGE_US = 200_000
+"""A run that begins or ends this long away from its attempts does other work there."""
+
 Columns = dict[str, Any]
 
 
@@ -69,6 +74,7 @@ def by_task(db: Database, votes: str | None) -> dict[str, tuple[LoggedRuns, Read
         task = names[int(own["task"][0])]
         reading = verdicts.read(db, task, own, votes)
         _doubt_runs(db, task, own, stray.get(int(own["task"][0]), 0.0))
+        _doubt_waits(db, task, own)
         own |= {"run": run[part] - run[part.start], "row": np.arange(len(own["run"]))}
         own |= {name: _numbered(own[name]) for name in ("input", "models")}
         own["model"], model_names = _named(own["model"], models)
@@ -134,6 +140,18 @@ def _doubt_runs(db: Database, task: str, own: Columns, stray_usd: float) -> None
     db.doubt(stray_usd, Kind.IN_NO_RUN, task, higher=stray_usd / usd.sum() if usd.any() else 0.0)
 
 
+def _doubt_waits(db: Database, task: str, own: Columns) -> None:
+    """The runs whose wait is unknown may be the slowest."""
+    ms = own["generation_ms"] + own["evaluation_ms"]
+    if not (unknown := np.isnan(ms)).any() or unknown.all():
+        return
+    waits = np.add.reduceat(ms, np.flatnonzero(own["attempt"] == 1))
+    if FEW_UNTIMED < (share := np.isnan(waits).mean()) < 1:
+        p95, at_worst = np.nanquantile(waits, [0.95, min(0.95 / (1 - share), 1)])
+        higher = at_worst / p95 - 1 if p95 else 0.0
+        db.doubt(int(np.isnan(waits).sum()), Kind.WAITS_UNKNOWN, task, higher=higher, gates=("latency",))
+
+
 def _fetch(db: Database) -> Columns:
     """A row per logged attempt, in order. A run's overhead is the second stage of its attempt 0.
 
@@ -155,7 +173,9 @@ def _fetch(db: Database) -> Columns:
     def moment(aggregate: str, column: str, rows: str = "timed") -> str:
         return f"{aggregate}(CASE WHEN {rows} THEN epoch_us({column}) END)"
 
-    ended = "CASE WHEN ended_at >= started_at THEN epoch_us(ended_at)::DOUBLE ELSE 'nan' END"
+    # An error is often logged without a duration. The next call's start then shows how long it took.
+    ended = """CASE WHEN ended_at >= started_at THEN epoch_us(ended_at)::DOUBLE
+        WHEN failed AND ended_at ISNULL AND started_at NOTNULL THEN epoch_us(started_at) ELSE 'nan' END"""
     # Each with the column that it is made of.
     numbers = {
         "start": ("started_at", moment("min", "started_at")),
@@ -223,12 +243,15 @@ def _time(columns: Columns, new_run: Bools) -> None:
     ) | (~new_run & (first_stamp == np.roll(last_stamp, 1)))
     last, firsts = np.append(new_run[1:], True), np.flatnonzero(new_run)
     end = _running_max(end, new_run)
-    # Time at either end of a run is its overhead's if that ran there, and otherwise the nearest attempt's.
+    # Time at either end of a run is overhead, unless it is only a moment in which no such call ran.
     overhead_start, overhead_end = (columns.pop(name)[firsts][run - 1] for name in ("overhead_start", "overhead_end"))
     early = np.where(new_run, np.nan_to_num(start - np.fmin(np.fmin(start, run_start), overhead_start)), 0)
     late = np.where(last, np.nan_to_num(np.fmax(np.fmax(end, run_end), overhead_end) - end), 0)
-    overhead = early * (overhead_start < start) + late * (overhead_end > end)
-    start, end = start - early * ~(overhead_start < start), end + late * ~(overhead_end > end)
+    head, tail = (
+        early * ((overhead_start < start) | (early > EDGE_US)),
+        late * ((overhead_end > end) | (late > EDGE_US)),
+    )
+    start, end, overhead = start - early + head, end + late - tail, head + tail
     before = np.roll(end, 1)
     skipped = np.diff(columns["attempt"], prepend=0) > 1
     since = np.where(new_run | skipped | np.isnan(before), start, before)
@@ -237,7 +260,8 @@ def _time(columns: Columns, new_run: Bools) -> None:
     wall = ~np.isnan(generation) & ~_of_run(coarse, new_run)
     columns["generation_ms"] = np.where(wall, generation / 1000, columns["generation_ms"])
     columns["evaluation_ms"] = np.where(wall, (whole - generation) / 1000, columns["evaluation_ms"])
-    columns["overhead_ms"] = np.where(wall & ~np.isnan(overhead_end), overhead / 1000, columns["overhead_ms"])
+    timed_overhead = wall & (~np.isnan(overhead_end) | (overhead > 0))
+    columns["overhead_ms"] = np.where(timed_overhead, overhead / 1000, columns["overhead_ms"])
     began: Floats = np.fmin(columns["started_s"], run_start / 1e6)
     columns["started_s"] = np.fmin.reduceat(began, firsts)[run - 1]
 

@@ -22,19 +22,23 @@ _DEFAULTS = {
 STORED = tuple(dict.fromkeys((*PUBLIC, "logged_usd", *_DEFAULTS)))
 
 
-def settle_plain(db: Database) -> None:
-    """Decide about the rows of a plain log that can only be told from their neighbours."""
+def drop_totals(db: Database) -> None:
+    """A footer that fills in every required column can only be told from its neighbours."""
     totals = db.rows(f"""SELECT task FROM plain GROUP BY task
         HAVING count(*) = 1 AND min(attempt) > 1 AND regexp_full_match(lower(task), {literal(TOTAL.pattern)})""")
     for (task,) in totals:
         db.run(f"DELETE FROM plain WHERE task = {literal(task)}")
     db.account("skipped", len(totals), Kind.TOTALS)
-    # A bare verdict stands for its attempt's call, unless another row does.
-    if db.value("SELECT count(*) FROM plain WHERE NOT is_call AND stage IS NULL"):
-        db.run("""
+
+
+def settle_bare_verdicts(db: Database, tables: list[str]) -> None:
+    """A plain log's bare verdict stands for its attempt's call, unless another row or a trace does."""
+    traced = "AND (task, run_id) NOT IN (SELECT task, run_id FROM traced WHERE is_call)" * ("traced" in tables)
+    if "plain" in tables and db.value("SELECT count(*) FROM plain WHERE NOT is_call AND stage IS NULL"):
+        db.run(f"""
             UPDATE plain SET is_call = true WHERE rowid IN (
                 SELECT arg_max(rowid, (coalesce(latency_ms, -1), span)) FROM plain
-                WHERE stage IS DISTINCT FROM 'evaluation'
+                WHERE stage IS DISTINCT FROM 'evaluation' {traced}
                 GROUP BY task, run_id, attempt HAVING NOT bool_or(is_call))""")
 
 

@@ -22,7 +22,7 @@ LABELS = (*REQUIRED, "stage", *VERDICTS, "stop_reason", *AUDIT)
 TOKENS = tuple(
     f"{kind}_tokens" for kind in ("input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning")
 )
-TIMES = ("started_at", "ended_at", "latency_ms", "latency_s")
+TIMES = ("started_at", "ended_at", "timestamp", "latency_ms", "latency_s")
 PLAIN = (
     *LABELS,
     *TIMES,
@@ -71,6 +71,7 @@ def kind(name: str) -> str:
         "latency_s": "number",
         "latency_ms": "ms",
         "stage": "stage",
+        "timestamp": "time",
     }
     named |= dict.fromkeys(("passed", "correct", "batch"), "flag")
     return named.get(name) or {"tokens": "count", "usd": "usd", "at": "time"}.get(name.split("_")[-1], "text")
@@ -119,6 +120,9 @@ def _rule(name: str, layout: "Layout") -> _Rule:
         case "time" if name == "updated_at":
             # It only puts the versions of one row in order.
             return _Rule(f"coalesce(try_cast({text} AS TIMESTAMP), logged_time({text}))")
+        case "time" if name == "timestamp":
+            # The column may be the user's own, and hold something else.
+            return _Rule(f"logged_time({text})")
         case "time":
             return _Rule(f"logged_time({text})", "is not a time from 2000 to 2099. Write it like 2026-11-30 14:05:00.")
     if name == "task" and name in layout.guessed:

@@ -116,7 +116,7 @@ def respell(db: Database, layout: Layout, separator: str) -> list[tuple[int, str
         try:
             return text, _standard(name, text, mark, day_first), None
         except ValueError as error:
-            may_mean_something_else = name in layout.guessed or name == "updated_at"
+            may_mean_something_else = name in layout.guessed or name in ("updated_at", "timestamp")
             return text, text[:MAX_CELL_CHARACTERS], None if may_mean_something_else else str(error)
 
     for name in filter(found.get, found):

@@ -28,7 +28,8 @@ def number_attempts(db: Database) -> None:
             FROM traced WHERE task IN ({literals(loops)}) AND stage <> 'overhead'
                 AND hash(task, run_id) IN (SELECT hash(task, run_id) FROM traced WHERE attempt IS NULL)
         ), ordered AS (
-            SELECT *, turn > max(CASE WHEN judges AND NOT is_top THEN turn END) OVER (PARTITION BY run) AS trails
+            SELECT *, turn > max(CASE WHEN judges AND NOT is_top THEN turn END) OVER (PARTITION BY run) AS trails,
+                turn + 1 < min(CASE WHEN judges THEN turn END) OVER (PARTITION BY run) AS leads
             FROM steps
         ), marked AS (
             SELECT *, count_if(generates) OVER whole AS generations,
@@ -37,8 +38,10 @@ def number_attempts(db: Database) -> None:
                 generates AND coalesce(lag(judges) OVER onward, true) AS opens,
                 max(attempt) OVER onward AS latest,
                 -- What follows the last verdict is a retry only if it failed, and if such a step is ever judged.
+                -- One that only leads up to the first attempt is not.
                 NOT judges AND trails AND (bool_or(passed) OVER onward
-                    OR step NOT IN (SELECT step FROM ordered WHERE generates AND NOT trails)) AS afterwards
+                    OR step NOT IN (SELECT step FROM ordered WHERE generates AND NOT (trails OR leads)))
+                    AS afterwards
             FROM ordered WINDOW whole AS (PARTITION BY run), onward AS (PARTITION BY run ORDER BY turn)
         )
         SELECT position, generations > 0 AND has_order AND NOT is_numbered AS by_order, CASE

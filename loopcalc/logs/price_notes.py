@@ -12,6 +12,8 @@ FAR = 5
 SLOW_FAILURE_MS = 10_000
 """A call that failed only after so long had probably reached the model, and may have been billed."""
 MAX_CHANGE = 1e6
+MIN_BROKEN, OFTEN_BROKEN = 5, 0.02
+"""So many attempts that end in an error, and this share of a task's rows, may be an outage."""
 
 _FLAGS = {
     **{name: name for name in ("is_call", "unpriced", "completed", "summed")},
@@ -25,6 +27,7 @@ _FLAGS = {
     "far_above": f"logged_usd NOTNULL AND listed_usd > 0 AND usd > {FAR} * listed_usd",
     "far_below": f"logged_usd NOTNULL AND listed_usd > 0 AND usd < listed_usd / {FAR}",
     "low": "uncosted > 0 AND logged_usd > 0 AND NOT completed AND coalesce(usd < 0.99 * listed_usd, true)",
+    "broke": "failed AND passed = false",
     "timed_out": f"failed AND usd = 0 AND logged_usd ISNULL AND latency_ms >= {SLOW_FAILURE_MS}",
 }
 
@@ -95,6 +98,14 @@ def _doubt_prices(db: Database, task: str, groups: list[dict[str, Any]], prices:
     paid = _rows([group for group in groups if group["usd"]])
     some = [group for group in groups if group["timed_out"] and paid]
     db.doubt(_rows(some), Kind.TIMED_OUT, task, higher=_rows(some) / (paid or 1))
+    some = [group for group in groups if group["broke"]]
+    often = _rows(some) >= max(MIN_BROKEN, OFTEN_BROKEN * _rows(groups))
+    db.doubt(
+        often and _rows(some),
+        Kind.BROKEN_ATTEMPTS,
+        task,
+        models=[each["model"] for each in some if each["model"]] or None,
+    )
     for side in ("far_above", "far_below"):
         some = [group for group in groups if group[side]]
         db.doubt(_rows(some), Kind.COST_FAR_OFF, **figures(some, sum(group["listed_usd"] for group in some)))

@@ -1,7 +1,6 @@
 """From files to a ``Log``, step by step."""
 
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache, partial
@@ -53,7 +52,7 @@ def load(source: Any, mapping: Mapping, prices: Prices) -> Log:
 
     _follow(db, 0.7, 0)
     db.make_room(loader.rows.total())
-    _link(db, mapping, loader.rows.keys())
+    _link(db, mapping, {table: loader.tables[table] for table in loader.rows})
     _follow(db, 0.85, 0)
     files = tuple(one for one in found if isinstance(one, Path))
     return _Linked(db, mapping, loader.rows.total() + db.passed_over.total(), files).log(prices)
@@ -64,20 +63,30 @@ def _follow(db: Database, done: float, share: float) -> None:
     progress.follow(lambda: done + share * max(db.connection.query_progress(), 0) / 100)
 
 
-def _link(db: Database, mapping: Mapping, loaded: Collection[str]) -> None:
-    """From the rows as they were read to ``logged``, which has each call once, in its run and attempt."""
+def _link(db: Database, mapping: Mapping, loaded: dict[str, int]) -> None:
+    """From the rows as they were read to ``logged``, which has each call once, in its run and attempt.
+
+    ``loaded`` has each table that holds rows, and how many sets of like files they came from.
+    """
     for table in sorted(loaded):
         duplicates.remove(db, table)
+    if loaded.get("plain", 0) > 1:
+        duplicates.merge_unlike_files(db)
+    for table in sorted(loaded.keys() - {"scores"}):
+        runs.place_stamps(db, table)
     if "spans" in loaded:
         traces.resolve(db, mapping, "scores" in loaded)
     elif "scores" in loaded:
         db.account("skipped", db.value("SELECT count(*) FROM scores"), Kind.ORPHAN_SCORES)
     if "plain" in loaded:
-        calls.settle_plain(db)
+        calls.drop_totals(db)
         usage.read_plain(db, mapping)
         usage.reconcile(db, "plain", mapping)
     tables = [name for table, name in (("plain", "plain"), ("spans", "traced")) if table in loaded]
     runs.unify_tasks(db, tables)
+    if len(tables) > 1:
+        duplicates.merge_plain_and_traced(db)
+    calls.settle_bare_verdicts(db, tables)
     for table in tables:
         runs.split_reused_ids(db, table)
     if "spans" in loaded:

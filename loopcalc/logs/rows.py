@@ -65,7 +65,9 @@ def stored(rows: str, layout: Layout, present: Collection[str]) -> str:
     of_lines = f"coalesce({lines}['total'], list_sum(map_values({lines})))"
     return f"""
         SELECT {", ".join(f"{value} AS {name}" for name, value in columns.items())} FROM (
-            SELECT *, coalesce(latency_ms, latency_s * 1000) AS logged_ms,
+            SELECT * REPLACE (CASE WHEN started_at ISNULL AND ended_at ISNULL THEN timestamp ELSE started_at END
+                    AS started_at),
+                coalesce(latency_ms, latency_s * 1000) AS logged_ms,
                 CASE WHEN cost_usd > 0 THEN cost_usd WHEN cost_lines <> '{{}}' THEN {of_lines}
                     ELSE coalesce(cost_usd, input_cost_usd + output_cost_usd) END AS logged_usd,
                 {_flag("failed", layout)} OR coalesce(lower(error) NOT IN ({literals(sorted(cells.NO))}), false)

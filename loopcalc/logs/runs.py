@@ -9,6 +9,7 @@ from loopcalc.notes import Kind
 QUIET_S, QUIET_AFTER_VERDICT_S = 3600, 60
 """A first attempt that starts this long after its id was last heard of is another run."""
 MIN_REUSED = 5
+SAMPLED_ROWS, MIN_GAPS = 20_000, 5
 
 
 def unify_tasks(db: Database, tables: list[str]) -> None:
@@ -68,3 +69,31 @@ def split_reused_ids(db: Database, table: str) -> None:
         WHERE number > 1 GROUP BY task ORDER BY task""")
     for task, count in runs:
         db.doubt(count, Kind.RUN_IDS_REUSED, task)
+
+
+def place_stamps(db: Database, table: str) -> None:
+    """A call's one time is its end, in a file where a run's steps would otherwise overlap far more.
+
+    A step is the calls of one stage of an attempt, which may run side by side.
+    """
+    if not (rows := db.filled(table, ["only_time"])["only_time"]):
+        return
+    stamped = "only_time = started_at AND latency_ms > 0"
+    files = db.rows(f"""
+        WITH steps AS (
+            SELECT file, task, run_id, min(ms) AS first, max(ms) AS last, max(latency_ms) AS took,
+                max(ms + latency_ms) AS ends_if_starts, min(ms - latency_ms) AS starts_if_ends
+            FROM (SELECT rowid AS position, *, epoch_us(only_time) / 1000 AS ms FROM {table})
+            WHERE hash(run_id) % {rows // SAMPLED_ROWS + 1} = 0 AND run_id NOTNULL AND {stamped}
+            GROUP BY file, task, run_id, attempt, stage, if(attempt ISNULL OR stage ISNULL, position, 0)
+        ), pairs AS (
+            SELECT file, took, greatest(lag(ends_if_starts) OVER run - first, 0) AS overlap_if_starts,
+                greatest(lag(last) OVER run - starts_if_ends, 0) AS overlap_if_ends
+            FROM steps WINDOW run AS (PARTITION BY file, task, run_id ORDER BY first)
+            QUALIFY first > lag(first) OVER run)
+        SELECT file FROM pairs GROUP BY file
+        HAVING count(*) >= {MIN_GAPS} AND sum(overlap_if_starts) > 4 * sum(overlap_if_ends) + sum(took) / 20""")
+    if files:
+        moved = db.value(f"""UPDATE {table} SET started_at = only_time - (ended_at - started_at), ended_at = only_time
+            WHERE {stamped} AND file IN ({", ".join(str(file) for (file,) in files)})""")
+        db.assume(moved, Kind.STAMPED_AT_END)

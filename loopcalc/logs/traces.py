@@ -169,7 +169,9 @@ def _create_traces(db: Database, lacking: list[str], filled: dict[str, int]) -> 
         CREATE TABLE traces AS SELECT trace, {", ".join(columns)},
             {title if filled["task"] < filled["span"] else "''"} AS title,
             {agree("task")} AND {agree("run_id")} AS one_run,
-            min(started_at) AS started_at, max(ended_at) AS ended_at, max(attempt) AS last_attempt,
+            min(started_at) AS started_at, max(attempt) AS last_attempt,
+            -- Nobody waits for what goes on in the background after the root has ended.
+            coalesce(max(CASE WHEN parent = 0 THEN ended_at END), max(ended_at)) AS ended_at,
             bool_or(failed AND parent = 0) AS failed
         FROM spans GROUP BY trace""")
 

@@ -15,6 +15,7 @@ from loopcalc.model.ladders import Paired
 from loopcalc.model.logged import logged_table
 from loopcalc.model.logged_runs import MIN_RUNS_SINCE, LoggedRuns
 from loopcalc.model.prices import DAY_S
+from loopcalc.model.replay import logged_exits
 from loopcalc.model.runs import QUICK_ROWS, Attempt, Floats, RunTable, mean
 from loopcalc.model.samples import holds_samples, side_by_side
 from loopcalc.model.task import MAX_ATTEMPTS, Task
@@ -146,8 +147,10 @@ class Evidence:
             filled = filled.what_if(max_attempts=1, on_unpassed="deliver_last")
         elif filled.max_attempts is None and self.logged is not None:
             most = max(int(self.logged.attempt.max()), len(self.ladder(task) or ()))
-            filled = filled.what_if(max_attempts=min(most, MAX_ATTEMPTS))
-            notes.append(Note(Kind.CAP_FROM_LOG, cap=filled.max_attempts))
+            # A sheet without a cap has said nothing of its exits, unless it gives another one.
+            others = {} if filled.time_budget_ms or filled.min_gain is not None else logged_exits(self.logged)
+            filled = filled.what_if(max_attempts=min(most, MAX_ATTEMPTS), **others)
+            notes.append(Note(Kind.CAP_FROM_LOG, cap=filled.max_attempts, others=others or None))
         if filled.monthly_volume is None and self.volume:
             filled = filled.what_if(monthly_volume=self.volume[0])
             notes.append(Note(Kind.VOLUME_FROM_LOG, volume=self.volume[0], days=self.volume[1]))

@@ -249,7 +249,7 @@ def logged_table(task: Task, logged: LoggedRuns, judge: JudgeError, pricing: Pri
     pilot = guess.pilot
     if replay.judged and not task.screened_rates:
         pilot = replay.measured_rates()
-        rates, pass_source = pass_rates.extend(task.cap * samples, *pilot), "measured"
+        rates, pass_source = pass_rates.extend(task.cap * samples, *replay.telling_rates()), "measured"
     elif replayed:
         rates, pass_source = None, "unknown"
         notes.append(Note(Kind.NO_VERDICTS))

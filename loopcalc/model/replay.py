@@ -3,17 +3,21 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
+from loopcalc.formatting import four_figures
 from loopcalc.model.exits import EXITS, passes, stalls
 from loopcalc.model.judge import Labels
 from loopcalc.model.latency import quantile
 from loopcalc.model.logged_runs import LoggedRuns
-from loopcalc.model.runs import Bools, Floats, Ints, Stage, spread
+from loopcalc.model.runs import Bools, Floats, Ints, Stage, known, spread
 
 MIN_FOR_P95 = 20
 MIN_CHECKED = 10
+MIN_TO_LEND = 10
+FEW_EXCEPTIONS = 0.02
 QUALITY, NO_PROGRESS, TIME_BUDGET = map(EXITS.index, ("quality", "no_progress", "time_budget"))
 
 
@@ -21,6 +25,24 @@ def _after_first(happened: Bools, logged: LoggedRuns) -> Bools:
     """The attempts of each run that come after the first one on which this happened."""
     before: Ints = np.cumsum(happened) - happened
     return np.asarray(before > before[logged.attempt == 1][logged.run])
+
+
+def logged_exits(logged: LoggedRuns) -> dict[str, Any]:
+    """The clock and the least gain that the runs' stop reasons show, where the other runs kept to them."""
+    exits: dict[str, Any] = {}
+    if (late := logged.stop == TIME_BUDGET).any() and known(logged.stages.ms):
+        elapsed = np.cumsum(logged.stages.ms)
+        elapsed -= (elapsed - logged.stages.ms)[logged.attempt == 1][logged.run]
+        clock, interrupts = math.floor(elapsed[late].min()), np.isnan(logged.passed[late]).mean() > 0.5
+        read_at = elapsed if interrupts else elapsed - logged.stages.ms
+        if clock and (read_at[~late] > clock).sum() <= FEW_EXCEPTIONS * logged.runs:
+            exits = {"time_budget_ms": clock, "time_budget_mode": "interrupt" if interrupts else "between_attempts"}
+    if (stalled := logged.stop == NO_PROGRESS).any():
+        gains = np.where(logged.attempt > 1, logged.score - np.roll(logged.score, 1), np.nan)
+        went_on = np.append(logged.attempt[1:] > 1, False)
+        low, high = np.fmax.reduce(gains[stalled]), np.fmin.reduce(gains[went_on], initial=np.nan)
+        exits |= {"min_gain": four_figures((low + high) / 2)} if low < high else {}
+    return exits
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +113,13 @@ class Replay:
         """The pass rate at each attempt among the runs with a verdict there, and how many those are."""
         rates = [self.logged.passed[pool].mean() for pool in self.pools]
         return np.array(rates), np.array([len(pool) for pool in self.pools], dtype=float)
+
+    def telling_rates(self) -> tuple[Floats, Floats]:
+        """Without the last attempts, if a handful of runs made them and most that failed were stopped before."""
+        rates, runs = self.measured_rates()
+        unpassed = self.logged.runs - np.cumsum([0, *(rates * runs)[:-1]])
+        last = max(np.flatnonzero((runs >= MIN_TO_LEND) | (2 * runs >= unpassed)), default=0)
+        return rates[: last + 1], runs[: last + 1]
 
     def checked(self) -> Labels | None:
         """The verdicts of the answers that were checked against the truth."""

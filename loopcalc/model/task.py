@@ -138,6 +138,7 @@ class Task(BaseModel):
     wrong_cost_usd: float | None = _column("usd")
     must_serve: bool = _column("flag", False)
     search_max_attempts: int | None = _column("count")
+    search_time_budget_ms: float | None = _column("ms")
     search_admit_share: float | None = _column("share")
     search_wrong_rate: float | None = _column("share")
 

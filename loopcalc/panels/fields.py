@@ -87,6 +87,7 @@ GROUPS = {
         "wrong_cost_usd": "Cost of a wrong answer (USD)",
         "must_serve": "Serve every item",
         "search_max_attempts": "Highest cap to try",
+        "search_time_budget_ms": "A further clock to try (ms)",
         "search_admit_share": "Largest share to try",
         "search_wrong_rate": "Highest share of wrong answers",
     },

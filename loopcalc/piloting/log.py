@@ -142,8 +142,11 @@ class SpendingLimit:
     def release(self, run_id: str) -> None:
         self._held_usd.pop(run_id, None)
 
-    def hold(self, run_id: str, model: str | None) -> bool:
-        """Set aside the cost of this model's dearest attempt, if that fits. Its first attempt has to run alone."""
+    def hold(self, run_id: str, model: str | None, attempts: int) -> bool:
+        """Set aside so many of this model's dearest attempt. Its first attempt has to run alone.
+
+        An item that is cut off loses its feedback, so only one that runs alone may start on the money for one attempt.
+        """
         if self.limit_usd is None:
             return True
         if row := self.unpriced:
@@ -154,9 +157,10 @@ class SpendingLimit:
             )
             raise InputError(f"max_cost_usd cannot be kept: a {row.stage} call has no known cost. {fix}")
         committed = tidy(self.spent_usd + sum(self._held_usd.values()))
-        if committed >= self.limit_usd or tidy(committed + self._dearest_usd.get(model, 0)) > self.limit_usd:
+        needed = self._dearest_usd.get(model, 0) * (attempts if self.in_flight else 1)
+        if committed >= self.limit_usd or tidy(committed + needed) > self.limit_usd:
             return False
-        self._held_usd[run_id] = self._dearest_usd.get(model, math.inf)
+        self._held_usd[run_id] = self._dearest_usd.get(model, math.inf) * attempts
         return True
 
 

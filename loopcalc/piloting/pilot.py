@@ -24,7 +24,7 @@ from loopcalc.sheets.table import StrPath
 
 MAX_CONCURRENCY = 1000
 MAX_BROKEN_ITEMS = 5
-"""After this many items in a row on which every attempt raised, the fault is not the items'."""
+"""After this many items in a row on which one model's every attempt raised, the fault is not the items'."""
 
 
 class Pilot(Result):
@@ -137,17 +137,18 @@ def pilot(
 
 def _run_all(runner: Runner, runs: list[Any], concurrency: int, done: Callable[[], None]) -> str | None:
     """Gives the reason if runs are left. With one worker, the calling thread does the work."""
-    waiting, broken, reasons = deque(runs), 0, []
+    waiting, reasons = deque(runs), []
+    broken = {model: 0 for *_, model in runs}
 
     def work() -> None:
-        nonlocal broken
         try:
             while not runner.stopping and (run := _next(waiting)):
-                if broken >= MAX_BROKEN_ITEMS or not runner.run(*run):
-                    reasons.append("errors" if broken >= MAX_BROKEN_ITEMS else "spending_limit")
+                failing = max(broken.values()) >= MAX_BROKEN_ITEMS
+                if failing or not runner.run(*run):
+                    reasons.append("errors" if failing else "spending_limit")
                     return
-                rows = runner.runs[run[0]]
-                broken = broken + 1 if sum(bool(row.error) for row in rows) == rows[-1].attempt else 0
+                rows, model = runner.runs[run[0]], run[-1]
+                broken[model] = broken[model] + 1 if sum(bool(row.error) for row in rows) == rows[-1].attempt else 0
                 done()
         except BaseException:
             runner.stopping = True

@@ -6,8 +6,7 @@ import itertools
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -78,6 +77,8 @@ class Runner:
         self.stopping = False
         """Once set, no further attempt starts."""
         self._books = threading.Condition()
+        self._begun: set[str] = set()
+        """The items that wait for the money for a retry."""
         self.runs: dict[str, list[Row]] = defaultdict(list)
         for row in self.file.resume():
             if row.task == self.task:
@@ -93,29 +94,42 @@ class Runner:
         generate = partial(self.generate, model=model) if model else self.generate
         if rows:
             self._close_attempt(rows)
-        while not self.exit_of(run_id):
-            attempt = rows[-1].attempt + 1 if rows else 1
-            ids = {"task": self.task, "run_id": run_id, "input_id": input_id, "attempt": attempt}
-            with self._funded(run_id, model) as funded:
-                if not funded:
+        try:
+            while not self.exit_of(run_id):
+                attempt = rows[-1].attempt + 1 if rows else 1
+                ids = {"task": self.task, "run_id": run_id, "input_id": input_id, "attempt": attempt}
+                if not self._funded(run_id, model, attempt):
                     return False
                 made = self._call(ids | {"stage": "generation", "model": model}, generate, item, feedback)
                 if made and not self.exit_of(run_id):
                     judged = self._call(ids | {"stage": "evaluation"}, self.evaluate, item, made.answer)
                     feedback = judged.feedback if judged else feedback
-        return True
-
-    @contextmanager
-    def _funded(self, run_id: str, model: str | None) -> Iterator[bool]:
-        """Hold the money for one attempt. Attempts in flight may leave some over, so it waits for those."""
-        with self._books:
-            while not (held := not self.stopping and self.spending.hold(run_id, model)) and self.spending.in_flight:
-                self._books.wait()
-        try:
-            yield held
+            return True
         finally:
             with self._books:
                 self.spending.release(run_id)
+                self._books.notify_all()
+
+    def _funded(self, run_id: str, model: str | None, attempt: int) -> bool:
+        """Hold the money for an item's remaining attempts. Others may leave some over, so it waits for those.
+
+        Items that have begun come before new ones.
+        """
+        left = max(self.exits.max_attempts - attempt + 1, 1)
+        with self._books:
+            self.spending.release(run_id)
+            self._begun |= {run_id} if attempt > 1 else set()
+            try:
+                while not self.stopping:
+                    behind = attempt == 1 and bool(self._begun)
+                    if not behind and self.spending.hold(run_id, model, left):
+                        return True
+                    if not (behind or self.spending.in_flight):
+                        break
+                    self._books.wait()
+                return False
+            finally:
+                self._begun.discard(run_id)
                 self._books.notify_all()
 
     def _close_attempt(self, rows: list[Row]) -> None:

@@ -116,7 +116,10 @@ class Billing:
 
     def more_for_people(self, before: "Billing") -> dict[str, float | None]:
         """The items that go to people now and did not before, if any, and what those cost."""
-        people = more if (more := self.to_people - before.to_people) >= 1 else None
+        more = self.to_people - before.to_people
+        if self.task.on_unpassed == "person" and not (self.task.screened_rates or self.bypass_usd):
+            more += or_nan(self.task.monthly_volume) * (before.task.admit_share - self.task.admit_share)
+        people = more if more >= 1 else None
         return {"people": people, "people_usd": product(people, self.task.person_cost_usd)}
 
     @property

@@ -14,7 +14,7 @@ from loopcalc.model.latency import Z95
 from loopcalc.model.runs import mean, or_nan
 from loopcalc.model.samples import holds_samples
 from loopcalc.model.task import Basis, Task
-from loopcalc.results import Result
+from loopcalc.results import Result, unlisted
 
 if TYPE_CHECKING:
     from loopcalc.planning.loop import Loop
@@ -34,6 +34,12 @@ class Burst(Result):
     tokens_per_minute: float | None
     requests_per_minute: float | None
     concurrency: int | None
+    at_ceiling: bool = unlisted()
+
+    def higher_limits(self, task: Task) -> dict[str, float]:
+        """What it needs, where the task's limit is lower."""
+        needs = {name: getattr(self, name) or 0 for name in LIMITS}
+        return {name: need for name, need in needs.items() if need > (getattr(task, name) or math.inf)}
 
 
 class _Work(NamedTuple):
@@ -108,4 +114,5 @@ def burst(loop: Loop, basis: Basis, wait_ms: float) -> Burst | None:
         tokens_per_minute=float(np.ceil(per_minute * each.tokens)),
         requests_per_minute=float(np.ceil(per_minute * each.requests)),
         concurrency=enough if workers else None,
+        at_ceiling=at_most,
     )

@@ -81,8 +81,11 @@ def _good_enough(search: Search, policies: Sequence[Policy]) -> tuple[Policy, ..
         return round(policy.quality * _served(search, policy), 9)
 
     def cost(policy: Policy) -> float:
-        to_people = (1 - (policy.pass_rate or 0)) * (search.task.on_unpassed == "person")
-        return (policy.cost_per_run_usd + to_people * (search.task.person_cost_usd or 0)) * _served(search, policy)
+        """With the people who take what does not pass, and the worth of the results that it falls short by."""
+        task = search.task
+        people = (1 - (policy.pass_rate or 0)) * (task.on_unpassed == "person") * (task.person_cost_usd or 0)
+        forgone = (results(best) - results(policy)) * (task.worth_usd or 0) * (not reach)
+        return (policy.cost_per_run_usd + people) * _served(search, policy) + forgone
 
     best = min(policies, key=lambda policy: (-results(policy), plainness(policy)))
     least_rate = search.task.min_pass_rate
@@ -122,7 +125,8 @@ def own_best(search: Search) -> Choice:
         return (_most_valuable if search.valued else _good_enough)(search, open_to_it) if open_to_it else ()
 
     if not (chosen := search.settle(choose)):
-        return Choice(Note(Kind.CANNOT_SERVE_ALL))
+        whole = min((each.bill_usd or 0 for each in search.policies if each.allowed), default=0)
+        return Choice(Note(Kind.CANNOT_SERVE_ALL, usd=whole if search.task.must_serve else search.idle_usd + 0.01))
     policy, best, figures = chosen[0], chosen[-1].quality, {"counted": search.counted, "quality": chosen[0].quality}
     if not policy.fits_budget:
         admitted, _ = search.share_within(policy, search.task.monthly_budget_usd or 0)

@@ -115,11 +115,13 @@ def _planned(search: Search, choice: Choice, shared: bool) -> Loop:
 
 def _saved(search: Search, loop: Loop) -> Task:
     """With the limits of the search where the plan stays below them, so that more money can buy more."""
-    task, most_wrong = loop.task, search.most_wrong(search.today)
+    task, most_wrong = loop.task, search.most_wrong()
+    first_clock = task.search_time_budget_ms or search.task.time_budget_ms
     return task.replace(
         search_max_attempts=search.top_cap
         if task.cap < search.top_cap or task.evaluate != search.task.evaluate
         else None,
+        search_time_budget_ms=first_clock if first_clock != task.time_budget_ms else None,
         search_admit_share=search.task.admit_share if task.admit_share < search.task.admit_share else None,
         search_wrong_rate=most_wrong if loop.outcome.wrong_rate + 1e-9 < most_wrong < math.inf else None,
     )
@@ -155,11 +157,11 @@ def _cautions(search: Search, policy: Policy, loop: Loop, planned: Forecast) -> 
         yield Note(Kind.PEOPLE_ARE_BETTER)
 
 
-def _losses(search: Search, after: Billing, before: Billing) -> Iterator[Note]:
+def _losses(search: Search, after: Billing, before: Billing, shared: bool) -> Iterator[Note]:
     """What a saving may cost, beyond the results that the answer counts."""
     more, budget = after.more_for_people(before), after.task.monthly_budget_usd
     saved, needed = before.on("expected") - after.on("expected"), before.on(search.basis)
-    if needed > or_nan(budget) and or_nan(more["people_usd"]) > saved > 0:
+    if not shared and needed > or_nan(budget) and or_nan(more["people_usd"]) > saved > 0:
         yield Note(Kind.PEOPLE_COST_MORE, old=budget, new=needed, saved=saved, **more)
     doubtful = before.outcome.doubtful_rate - after.outcome.doubtful_rate
     if search.counted == "correct" and doubtful > WITHIN and after.runs > 0:
@@ -170,7 +172,14 @@ def _answer(search: Search, choice: Choice, planned: Forecast, loop: Loop, befor
     bill, was = or_nan(planned.monthly_cost_usd.expected), before.billing.on("expected")
     if not choice.policy:
         saved = was - search.idle_usd if choice.admitted == 0 else 0
-        return Note(Kind.NOT_RUN, reason=choice.reason, usd=saved if saved > 0 else None)
+        # Plain code, or a loop that cannot be trusted, is no matter of money.
+        lost = loop if saved > 0 and choice.reason.kind is not Kind.NO_LOOP else before
+        return Note(
+            Kind.NOT_RUN,
+            reason=choice.reason,
+            usd=saved if saved > 0 else None,
+            **lost.billing.more_for_people(before.billing),
+        )
     task, correct = planned.inputs, search.counted == "correct"
     results, had = (
         or_nan(planned.correct_per_month if correct else planned.passed_per_month),
@@ -186,12 +195,13 @@ def _answer(search: Search, choice: Choice, planned: Forecast, loop: Loop, befor
         "share": task.admit_share if task.admit_share < 1 else None,
         "cap": task.monthly_budget_usd if task.hand_over_at_budget else None,
         "outcome": outcome,
+        "model": None if "swap_model" in choice.policy.settings else next(iter(choice.policy.models or ()), None),
     }
     if not per_month or (abs(bill - was) <= SAME_COST * was and abs(results - had) <= had / 1000):
         same = not choice.policy.changes and task.hand_over_at_budget == before.task.hand_over_at_budget
         return Note(Kind.KEEP if same else Kind.RUN_WITH, **how, change=Note(Kind.AS_TODAY) if per_month else None)
-    people = loop.billing.more_for_people(before.billing)
-    change = Note(Kind.AGAINST_TODAY, usd=bill - was, results=results - had, **people)
+    people, same = loop.billing.more_for_people(before.billing), abs(results - had) <= 0.5
+    change = Note(Kind.AGAINST_TODAY, usd=bill - was, results=None if same else results - had, same=same, **people)
     return Note(Kind.RUN_WITH, **how, change=change)
 
 
@@ -235,7 +245,9 @@ def _task_plan(search: Search, choice: Choice, shared: bool, with_rescues: bool)
     planned = _on_other_inputs(planned, search.optimism(policy.settings)) if policy else planned
     weighed = search.policies if policy or not no_policy(search, shared=False) else []
     cautions = (
-        [*_losses(search, loop.billing, before.billing), *_cautions(search, policy, loop, planned)] if policy else []
+        [*_losses(search, loop.billing, before.billing, shared), *_cautions(search, policy, loop, planned)]
+        if policy
+        else []
     )
     retries = advice(attempts_of(today))
     if retries and retries.kind is not Kind.RETRIES_LIFT and policy and loop.task.cap < today.task.cap:

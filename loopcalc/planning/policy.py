@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ MIN_CLOCKS = 12
 THRESHOLDS = 6
 SHARE_STEPS = 10**6
 MIN_WORTH_USD = 1e-9
+SMALL_TABLE_ERROR = 0.05
 TRUTH_NEEDED = 0.9
 """Thresholds are searched only where at least this share of the attempts was checked against the truth."""
 
@@ -156,10 +158,19 @@ class Search:
         same = self.models(settings) == self.models({"max_attempts": settings["max_attempts"]})
         return Optimism() if same else self.ladders.best[1]
 
-    def most_wrong(self, today: Loop) -> float:
-        """The share of runs that may deliver a wrong answer."""
-        unlimited = self.valued or self.counted == "passed"
-        return math.inf if unlimited else max(today.outcome.wrong_rate, self.task.search_wrong_rate or 0)
+    def most_wrong(self, rough: Loop | None = None) -> float:
+        """The share of runs that may deliver a wrong answer, on the full table or beside today's ``rough`` loop."""
+        if self.valued or self.counted == "passed":
+            return math.inf
+        saved = (self.task.search_wrong_rate or 0) * (1 + SMALL_TABLE_ERROR * bool(rough))
+        return max((rough or self.today).outcome.wrong_rate, saved)
+
+    def value_usd(self, policy: Policy) -> float:
+        """What a run adds before its bill, against none: its result, and the person whom it spares."""
+        task, person = self.task, self.task.person_cost_usd or 0
+        if self.valued:
+            return (policy.net_value_usd or 0) + policy.cost_per_run_usd + person
+        return policy.quality * self.worth_usd + (policy.pass_rate or 0) * person * (task.on_unpassed == "person")
 
     def loop(self, settings: Settings) -> Loop:
         return Loop.of(self.task.what_if(**settings), self.evidence)
@@ -195,7 +206,7 @@ class Search:
             bill_usd=bill,
             fits_latency=not gates.wait_on_basis(loop)[0] > or_nan(task.tolerated_latency_ms),
             fits_budget=not bill > or_nan(task.monthly_budget_usd),
-            adds_wrong=wrong > self.most_wrong(rough or self.today) + 1e-9,
+            adds_wrong=wrong > self.most_wrong(rough) + 1e-9,
             extrapolated=outcome.extrapolated,
             changes=sum(value != getattr(self.task, name) for name, value in settings.items()),
             exact=rough is None,
@@ -228,7 +239,7 @@ class Search:
         task, times = top.task, top.table.sources.times
         if times == "unknown":
             return [self.task.time_budget_ms]
-        clocks = [self.task.time_budget_ms, None]
+        clocks = [self.task.time_budget_ms, None, self.task.search_time_budget_ms]
         too_slow = gates.latency(top).status == "fail"
         clocks += [gates.clock_that_fits(top), task.tolerated_latency_ms] if too_slow else []
         uncertain = too_slow and task.time_budget_mode != "interrupt" and top.billing.basis != "ceiling"
@@ -324,12 +335,14 @@ def plainness(policy: Policy) -> tuple[float, ...]:
     return policy.changes, policy.settings["max_attempts"], -(policy.settings["time_budget_ms"] or math.inf)
 
 
-def frontier(policies: Sequence[Policy], cost: Callable[[Policy], float]) -> list[Policy]:
-    """The policies that no cheaper one matches in quality, from the cheapest up."""
+def frontier(
+    policies: Sequence[Policy],
+    cost: Callable[[Policy], float],
+    gain: Callable[[Policy], float] = attrgetter("quality"),
+) -> list[Policy]:
+    """The policies whose gain no cheaper one matches, from the cheapest up."""
     kept: list[Policy] = []
-    for policy in sorted(
-        policies, key=lambda policy: (round(cost(policy), 12), -round(policy.quality, 9), plainness(policy))
-    ):
-        if not kept or policy.quality > kept[-1].quality + 1e-9:
+    for policy in sorted(policies, key=lambda each: (round(cost(each), 12), -round(gain(each), 9), plainness(each))):
+        if not kept or gain(policy) > gain(kept[-1]) + 1e-9:
             kept.append(policy)
     return kept

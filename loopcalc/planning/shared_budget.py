@@ -25,7 +25,7 @@ class Funding(Result):
     """The task's own budget."""
     results: float
     worth_usd: float
-    """Of those results together."""
+    """Of those results together, with the people that they spare and less their wrong answers, where priced."""
     run_usd: float
     """The expected cost of its runs."""
     tested_usd: float
@@ -69,13 +69,18 @@ class Portfolio(Result):
 def _options(search: Search) -> Options:
     """The task's policies that are worth their money."""
     task = search.task
-    policies = frontier([each for each in search.policies if each.allowed], lambda each: each.bill_usd or 0)
+
+    def gain(policy: Policy) -> float:
+        """Where everything has a price, a dearer policy has to earn its bill too."""
+        return (policy.net_value_usd or 0) if search.valued else search.value_usd(policy) / (search.worth_usd or 1)
+
+    policies = frontier([each for each in search.policies if each.allowed], lambda each: each.bill_usd or 0, gain)
     if task.min_pass_rate is not None:
         policies = [each for each in policies if (each.pass_rate or 0) >= task.min_pass_rate - 1e-9][:1] or policies[
             -1:
         ]
-    worth = (task.monthly_volume or 0) * task.admit_share * search.worth_usd
-    options = tuple(Option(each.bill_usd or 0, worth * each.quality, each) for each in policies)
+    runs = (task.monthly_volume or 0) * task.admit_share
+    options = tuple(Option(each.bill_usd or 0, runs * search.value_usd(each), each) for each in policies)
     return Options(options, None if task.must_serve and options else search.idle_usd)
 
 
@@ -122,7 +127,7 @@ class SharedBudget:
                 runs = (search.task.monthly_volume or 0) * admitted
                 results, usd = runs * policy.quality, runs * policy.cost_per_run_usd
                 tested = policy.gate_usd if share == 1 else search.loop(policy.settings).billing.on(admitted=admitted)
-                worth = results * search.worth_usd
+                worth = runs * search.value_usd(policy)
                 funded.append(Funding(search.task.task, policy, admitted, bills[at], results, worth, usd, tested))
         room = [max(each.tested_usd - each.bill_usd, 0) for each in funded]
         # Money that buys no more results raises the spending caps, as far as the bills that the gates test.
@@ -135,14 +140,15 @@ class SharedBudget:
 
     def _dropped(self, chosen: Allocation, after_cut: Allocation) -> Iterator[Dropped]:
         for search, was, now in zip(self._searches, chosen, after_cut, strict=True):
-            if now.value < was.value * (1 - 1e-6):
+            had, has = (pick.share and pick.share * pick.option.policy.quality for pick in (was, now))
+            if (lost := (had - has) * (search.task.monthly_volume or 0) * search.task.admit_share) >= 0.5:
                 cap, new_cap = (
                     pick.option.policy.settings["max_attempts"] if pick.share else None for pick in (was, now)
                 )
                 same = (cap, round(was.share, 3)) == (new_cap, round(now.share, 3))
                 kind = Kind.CUT_TO_TIGHTER_EXITS if same else Kind.CUT_TO_LESS if new_cap else Kind.CUT_TO_NOTHING
                 change = Note(kind, cap=cap, share=was.share, new_cap=new_cap, new_share=now.share)
-                yield Dropped(search.task.task, (was.value - now.value) / search.worth_usd, change)
+                yield Dropped(search.task.task, lost, change)
 
     def _next_dollar(self, chosen: Allocation, budget: float, enough: float) -> NextDollar | None:
         """Read off the curve: where it next rises, and how steeply."""

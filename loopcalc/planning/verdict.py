@@ -12,7 +12,6 @@ from loopcalc.model.runs import SMALL_ROWS, optional
 from loopcalc.model.task import MAX_ATTEMPTS, Basis, Task
 from loopcalc.notes import Kind, Note
 from loopcalc.planning import gates
-from loopcalc.planning.burst import LIMITS
 from loopcalc.planning.gates import Gate, Gates
 from loopcalc.planning.loop import Loop
 from loopcalc.planning.sampling import middle
@@ -42,12 +41,7 @@ class Verdict(Result):
 def _flip(loop: Loop, gate: Gate) -> Note:
     cap = gates.cap_that_fits(loop, [gate.gate]) or None
     if gate.gate == "latency" and (burst := gates.burst_on_basis(loop)) and burst.limited_by:
-        needs = {
-            name: getattr(burst, name)
-            for name in LIMITS
-            if (getattr(burst, name) or 0) > (getattr(loop.task, name) or math.inf)
-        }
-        return Note(Kind.IF_HIGHER_LIMITS, cap=cap, limits=needs or None, wait=gate.value)
+        return Note(Kind.IF_HIGHER_LIMITS, cap=cap, limits=burst.higher_limits(loop.task) or None, wait=gate.value)
     if gate.gate == "latency":
         clock = gates.clock_that_fits(loop)
         attempt = None if cap or clock else loop.table.bounds[0].ms
@@ -96,7 +90,10 @@ def _undecided(loop: Loop, gate: Gate) -> Note | None:
     if not low < limit < high:
         return None
     room, reach = ((end - centre) ** 2 - lasting**2 for end in (limit, high if centre < limit else low))
-    return Note(Kind.MORE_RUNS, runs=max(math.ceil(runs * (reach / room - 1)), 1)) if room > 0 else Note(Kind.TOO_CLOSE)
+    if room > 0:
+        return Note(Kind.MORE_RUNS, runs=max(math.ceil(runs * (reach / room - 1)), 1))
+    guessed = gate.gate == "cost" and loop.table.sources.costs == "assumed" and loop.task.guess_factor > 1
+    return Note(Kind.COSTS_ARE_GUESSED if guessed else Kind.TOO_CLOSE)
 
 
 def clock_notes(loop: Loop) -> list[Note]:

@@ -107,9 +107,15 @@ def _at_once(loop: Loop) -> Proposal:
     return ({"samples_per_attempt": samples, "max_attempts": 1}, Note(Kind.NO_FEEDBACK)) if able else None
 
 
+@_way_out("higher limits", LATENCY)
+def _higher_limits(loop: Loop) -> Proposal:
+    limits = (burst := gates.burst_on_basis(loop)) and burst.higher_limits(loop.task)
+    return (limits, None) if limits else None
+
+
 @_way_out("admit a share at random", COST, "admit_share")
 def _random_share(loop: Loop) -> Proposal:
-    if not loop.task.monthly_volume or (items := gates.items_that_fit(loop)) <= 0:
+    if loop.task.must_serve or not loop.task.monthly_volume or (items := gates.items_that_fit(loop)) <= 0:
         return None
     return {"admit_share": math.floor(items / loop.task.monthly_volume * 1e6) / 1e6}, Note(
         Kind.ITEMS_A_MONTH, items=items
@@ -126,9 +132,12 @@ def _likely_failures(loop: Loop) -> Proposal:
     )
     opening, *later = (round(passed / started, 4) for passed, started in shares if started)
 
+    # No screen can foresee the evaluator's own slips.
+    least = math.ceil(np.nan_to_num(loop.evidence.judge_error(loop.task).false_pass) * 1e4) / 1e4
+
     def screened(share: float) -> dict[str, Any]:
         """Unless its rates were measured, a perfect screen: the items left out would all pass at once."""
-        rate = round(max(1 - (1 - opening) / share, 0.0), 4) if share else 0.0
+        rate = round(max(1 - (1 - opening) / share, least), 4) if share else least
         return {"admit_share": share} | ({} if measured else {"admitted_pass_rates": (rate, *later)})
 
     def headroom(share: float, rows: int | None = SMALL_ROWS) -> float:
@@ -244,7 +253,7 @@ def _offline(loop: Loop) -> Proposal:
 
 @_way_out("hand over to people", COST, "hand_over_at_budget")
 def _hand_over(loop: Loop) -> Proposal:
-    return {"hand_over_at_budget": True}, None
+    return None if loop.task.must_serve else ({"hand_over_at_budget": True}, None)
 
 
 def _hand_over_note(loop: Loop) -> Note | None:

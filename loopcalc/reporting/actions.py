@@ -92,7 +92,8 @@ def _incidents(month: TaskMonth, ledger: Ledger) -> Iterator[Action]:
         else:
             continue
         if saves > max(SMALLEST_USD, SMALLEST_SHARE * ahead):
-            yield Action(month.task, cause, saves, saves, note, False)
+            # Behind a spending cap, cheaper runs serve more items for the same money.
+            yield Action(month.task, cause, saves, 0.0 if month.outlook.capped_on else saves, note, False)
 
 
 def _moves(months: Sequence[TaskMonth], others_usd: float) -> Iterator[Action]:

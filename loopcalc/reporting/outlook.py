@@ -36,6 +36,8 @@ class Outlook(Result):
     max_monthly_cost_usd: float | None
     since: date | None = unlisted()
     """The day on which its daily spend last changed."""
+    capped_on: date | None = unlisted()
+    """The day on which it reached its spending cap and stopped."""
     one_off_days: tuple[date, ...] = unlisted()
     """Left out of its rate."""
     bill_draws: Floats | None = unlisted()
@@ -85,9 +87,12 @@ def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | 
     """For the calls of these tasks. A ``capped`` one stops at its budget, so its silence after that is no stop."""
     days, seen, ahead = ledger.next_prices.days(logged), ledger.seen.copy(), ledger.period.shifted(1).days
     limit = budget if capped and budget is not None else math.inf
+    capped_on = None
     if 0 < 0.98 * limit <= (spent := ledger.days(logged).usd[ledger.month].sum()):
-        seen[np.flatnonzero(days.calls)[-1] + 1 :] = 0
-        limit = limit if spent <= 1.02 * limit else math.inf
+        last = int(np.flatnonzero(days.calls)[-1])
+        capped_on, limit = (ledger.day(last), limit) if spent <= 1.02 * limit else (None, math.inf)
+        # Its last day was cut short too.
+        seen[max(last, ledger.month.start + 1) :] = 0
     daily = np.divide(days.usd, seen, out=np.zeros(len(seen)), where=seen > 0)
     like_this_month = np.average(daily[ledger.month], weights=seen[ledger.month]) * ahead
     seen[one_offs := _one_offs(daily, seen, ledger)] = 0
@@ -99,7 +104,7 @@ def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | 
     stretch = np.flatnonzero(seen * (np.arange(len(seen)) >= (start or 0)))[-ledger.period.days :]
     since, unpriced = start and ledger.day(start), days.unpriced[stretch].sum() / max(days.calls[stretch].sum(), 1)
     if unpriced > MAX_UNPRICED:
-        return Outlook(name, budget, Bill(), None, since or None, (), None)
+        return Outlook(name, budget, Bill(), None, since or None, capped_on, (), None)
     rate = float(np.average(daily[stretch], weights=seen[stretch]))
     usual = np.full(7, rate)
     if not monthly and np.bincount(stretch % 7, minlength=7).min() >= 2:
@@ -114,4 +119,4 @@ def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | 
     level = np.where((scores(6) < UNLESS_IT_PASSES) & may_recur, like_this_month, expected)
     draws = np.minimum(level * np.exp(sigma * scores(5) - sigma**2 / 2), limit)
     bill, left_out = Bill.of(min(expected, limit), draws), tuple(map(ledger.day, one_offs.tolist()))
-    return Outlook(name, budget, bill, None, since or None, left_out, draws)
+    return Outlook(name, budget, bill, None, since or None, capped_on, left_out, draws)

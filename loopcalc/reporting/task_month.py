@@ -143,7 +143,7 @@ def _ahead(task: Task, evidence: Evidence, name: str | None, ledger: Ledger) -> 
         return outlook(task.task, [name], ledger, task.monthly_budget_usd, task.hand_over_at_budget)
     guess = forecast(Loop.of(task, evidence))
     bill, draws = (guess.monthly_cost_usd, guess.bill_draws) if ledger.names_tasks else (Bill(), None)
-    return Outlook(task.task, task.monthly_budget_usd, bill, None, None, (), draws)
+    return Outlook(task.task, task.monthly_budget_usd, bill, None, None, None, (), draws)
 
 
 def task_month(
@@ -184,7 +184,7 @@ def task_month(
         projected_cost_usd=ratio(spent, share),
         over_budget=None if budget is None else _over_budget(usd, whole is not None, budget, ledger),
         unpriced_calls=unpriced,
-        planned_runs=sheet.billing.runs * share,
+        planned_runs=sheet.billing.runs * share * sheet.table.looped_share,
         runs=runs,
         mean_attempts=len(now.run) / runs if now and runs else None,
         best=plan([measured], with_rescues=False)[0] if measured else None,

@@ -149,10 +149,15 @@ def curve(shared: Portfolio) -> Picture:
 
 
 def budget(shared: Portfolio) -> list[Block]:
-    more = "More money buys nothing."
+    capped = any(each.tested_usd > each.bill_usd for each in shared.funded)
+    more = (
+        "More money only raises the spending caps, for a month that runs dear."
+        if capped
+        else "More money buys nothing."
+    )
     if step := shared.next_dollar:
         more = f"The next dollar buys results worth {usd(step.results)}, on {step.task}."
-        more = f"It takes over {usd(step.needs_usd)} more to buy anything, on {step.task}." if step.needs_usd else more
+        more = f"More results, of {step.task}, take over {usd(step.needs_usd)} more." if step.needs_usd else more
     cut = f"is below the smallest budget that works, {usd(shared.smallest_budget_usd)}"
     if shared.dropped_by_cut is not None:
         drops = [f"{count(each.results_lost)} results of {each.task} ({each.change})" for each in shared.dropped_by_cut]

@@ -80,7 +80,7 @@ RECORDS: Columns[LoopRecord] = {
     ">cap": lambda each: count(each.max_attempts),
     ">happened": lambda each: percent(each.pass_rate),
     ">from two attempts": lambda each: percent(each.from_two_attempts),
-    ">the same, as shipped": lambda each: percent(each.as_shipped),
+    ">the same, not fitted again": lambda each: percent(each.as_shipped),
     ">from one": lambda each: percent(each.from_one_attempt),
     ">independent retries": lambda each: percent(each.independent),
 }
@@ -90,7 +90,7 @@ def rows_read(found: Accounting) -> list[str]:
     summary = (
         f"{some(found.read, 'row')} read: {found.used:,} used, {found.duplicated:,} duplicated, "
         f"{found.skipped:,} with no call or verdict. Of those used, {found.outside_loop:,} are outside any loop, "
-        f"{found.unfinished:,} unfinished and {found.unpriced:,} unpriced."
+        f"{found.unfinished:,} never ended and {found.unpriced:,} unpriced."
     )
     return [summary, *(f"{each.rows:,} {each.kind.replace('_', ' ')}: {each.why}" for each in found.reasons)]
 
@@ -137,7 +137,7 @@ def audits(found: Sequence[TaskAudit]) -> list[Block]:
     rows = [[task, hit.kind, count(hit.count), usd(hit.cost_usd), ", ".join(hit.examples)] for task, hit in hits]
     ran = sum(finding.count is not None for each in found for finding in each.findings)
     return [
-        Text(f"{len(hits):,} of the {some(ran, 'check')} that could run found something.", "lead"),
+        Text(f"{some(ran, 'check')} could run, with {some(len(hits), 'finding')}.", "lead"),
         Grid(["task", "finding", ">count", ">money", "examples"], rows),
         Bullets(list(dict.fromkeys(f"{hit.kind}: {hit.what} {hit.fix}" for _, hit in hits))),
         notes((each.task, not_run(each)) for each in found),

@@ -11,6 +11,7 @@ from loopcalc.reporting.month import Line, Month
 from loopcalc.reporting.task_month import TaskMonth
 
 MAX_NAMED = 3
+KEEP = "Other exits would save too little, or give up results that its budget can pay for."
 CAUSES = {
     "volume": ("volume", "more or fewer items than planned"),
     "attempts": ("tries", "more or fewer tries for each item"),
@@ -73,9 +74,11 @@ def _doubts(found: Month) -> Iterator[str]:
         yield "The log names no task, so its spend cannot be split among the sheet's. Add task to each row."
     if idle := [each.task for each in found if not each.in_log and each.planned_failed_gates and not each.planned_runs]:
         yield f"The plan has nothing for {listed(idle, MAX_NAMED)}: rejected on the sheet, and absent from the log."
-    for each in (each for each in found.outlooks if each.one_off_days):
-        which = listed(f"day {day.day}" for day in each.one_off_days)
-        yield f"{each.task}: {which} cost far more than any other. Next month has that only in its range."
+    for each in found.outlooks:
+        if (day := each.capped_on) and day.day < found.days:
+            yield f"{each.task} stopped at its spending cap on day {day.day}. People's work on later items is not here."
+        if which := listed(f"day {day.day}" for day in each.one_off_days):
+            yield f"{each.task}: {which} cost far more than any other. Next month has that only in its range."
     if trust.unpriced_calls:
         yield f"{some(trust.unpriced_calls, 'call')} had no price, so the true spend is higher."
     if unknown := total.next_month.unknown_tasks:
@@ -169,7 +172,8 @@ def actions(found: Month) -> list[Block]:
     rows = [[each.task, each.action, cents(each.usd), cents(each.saves_usd)] for each in found.actions]
     note = "One task's savings overlap, so they do not add up. Changes that give up quality come last."
     acted_on = {each.task for each in found.actions}
-    unchanged = [f"{each.task}: {each.best.reason}" for each in found if each.best and each.task not in acted_on]
+    plans = [each.best for each in found if each.best and each.task not in acted_on]
+    unchanged = [f"{each.task}: {KEEP if each.chosen and each.chosen.changes else each.reason}" for each in plans]
     return [
         Heading("What to change", 2),
         Grid(["task", "action", ">at stake", ">saves next month"], rows),

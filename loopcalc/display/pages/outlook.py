@@ -46,12 +46,19 @@ def remarks(each: Forecast) -> list[str]:
         found.append(Note(Kind.CAP_MAY_BE_REACHED, chance=each.chance_of_hand_over))
     if each.to_people_per_month:
         found.append(f"People handle {count(each.to_people_per_month)} items a month, outside this bill.")
-    if (burst := each.burst) and burst.items:
-        needs = f"{count(burst.tokens_per_minute)} tokens and {count(burst.requests_per_minute)} requests a minute"
+    if (burst := each.burst) and burst.items and burst.finish_ms is not None:
+        needs = {
+            "tokens a minute": burst.tokens_per_minute,
+            "requests a minute": burst.requests_per_minute,
+            "workers": burst.concurrency,
+        }
+        known = listed(f"{count(need)} {what}" for what, need in needs.items() if need is not None)
         held = f", held back by {burst.limited_by}" if burst.limited_by else ""
         found.append(
-            f"The last of a burst of {some(burst.items, 'item')} is done after {ms(burst.finish_ms)}{held}. "
-            f"To finish within the tolerated wait it needs {needs}, and {count(burst.concurrency)} workers."
+            f"The last of a burst of {some(burst.items, 'item')} is done after {ms(burst.finish_ms)}"
+            f"{' at the ceiling' * burst.at_ceiling}{held}."
+            + f" To finish within the tolerated wait it needs {known}."
+            * bool(known)
         )
     return [*found, *each.notes]
 

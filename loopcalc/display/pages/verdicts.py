@@ -6,6 +6,7 @@ from functools import partial
 from loopcalc import formatting
 from loopcalc.display import plots
 from loopcalc.display.blocks import Bar, Block, Bullets, Cell, Grid, Heading, Mark, Picture, Text, notes
+from loopcalc.notes import Kind
 from loopcalc.planning.gates import Gate
 from loopcalc.planning.verdict import Region, Verdict
 
@@ -79,8 +80,9 @@ def reasons(verdict: Verdict) -> list[str]:
 
 def verdicts(found: Sequence[Verdict]) -> list[Block]:
     passed = sum(each.verdict == "candidate" for each in found)
-    unknown = sum(each.verdict == "incomplete" for each in found)
-    lacking = f" {unknown} cannot be decided yet." if unknown else ""
+    idle = sum(not each.failed_gates and each.gates.cost.detail.kind is Kind.NO_RUNS_TO_TEST for each in found)
+    unknown = sum(each.verdict == "incomplete" for each in found) - idle
+    lacking = f" {unknown} cannot be decided yet." * bool(unknown) + f" {idle} would admit no items." * bool(idle)
     tally = f"{passed} of {formatting.some(len(found), 'task')} can go on to a pilot.{lacking}"
     blocks: list[Block] = [Text(tally, "lead"), matrix(found), KEY]
     for each in found:

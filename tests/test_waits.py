@@ -1,0 +1,136 @@
+"""A run's wait, and its money, from logs as programs really write them."""
+
+import random
+from datetime import timedelta
+
+import pandas as pd
+import pytest
+from helpers import bare, log_of
+from synthetic_logs import START, otlp_batch, otlp_span, seen, write
+
+import loopcalc
+from loopcalc import forecast
+
+
+def calls(side_by_side=1):
+    """Sixty runs of one to three attempts, and the true wait of each."""
+    draw, rows, waits = random.Random(0), [], []
+    for run in range(60):
+        at = began = START + timedelta(hours=run)
+        for attempt in range(1, run % 3 + 2):
+            for stage, usual, count in (("generation", 4000, side_by_side), ("evaluation", 700, 1)):
+                took = [round(usual * draw.uniform(0.5, 1.5)) for _ in range(count)]
+                ids = {"task": "base", "run_id": f"r{run}", "attempt": attempt, "stage": stage, "model": "gpt-4o"}
+                ids |= {"passed": attempt == run % 3 + 1 if stage == "evaluation" else None, "started_at": at}
+                rows += [ids | {"latency_ms": ms, "input_tokens": 1000, "output_tokens": ms // 10} for ms in took]
+                at += timedelta(milliseconds=max(took))
+        waits.append((at - began).total_seconds() * 1000)
+    return pd.DataFrame(rows), pd.Series(waits)
+
+
+def p95(log):
+    return loopcalc.observe(log).tasks[0].latency_ms.p95
+
+
+@pytest.mark.parametrize("side_by_side", [1, 3])
+@pytest.mark.parametrize("after", [False, True])
+def test_a_timestamp_is_the_start_or_the_end_whichever_fits(after, side_by_side):
+    log, waits = calls(side_by_side)
+    log["timestamp"] = log.pop("started_at") + int(after) * pd.to_timedelta(log["latency_ms"], "ms")
+    assert p95(log) == pytest.approx(waits.quantile(0.95))
+    assert ("taken as their end" in "".join(loopcalc.observe(log).assumptions)) == after
+
+
+def test_a_timestamp_column_of_the_users_own_is_no_error():
+    log, waits = calls()
+    assert p95(log.drop(columns="started_at").assign(timestamp="batch 7")) == pytest.approx(waits.quantile(0.95))
+
+
+def test_an_error_without_a_duration_keeps_its_run_in_the_wait():
+    log, waits = calls()
+    first = log.groupby("run_id").head(1)[["task", "run_id", "attempt", "started_at"]]
+    errors = first.assign(started_at=first["started_at"] - timedelta(seconds=8), error="429")
+    assert p95(pd.concat([log, errors])) == pytest.approx(waits.quantile(0.95) + 8000)
+
+
+def test_runs_of_unknown_wait_put_the_latency_gate_in_doubt():
+    log = log_of(*([{"passed": 1, "latency_ms": None if run < 10 else 10 * run}] for run in range(100)), cost_usd=0.01)
+    gates = (loopcalc.gates(bare(tolerated_latency_ms=ms), log).gates.latency for ms in (960, 1000))
+    assert [gate.status for gate in gates] == ["unknown", "pass"]
+
+
+def traces(path, steps_of, tail_s=0, background_s=None):
+    """Each step is a name, the seconds that it takes, and a verdict."""
+    spans = []
+    for run in range(20):
+        trace, root, at = f"{run + 1:032x}", f"{1:016x}", START + timedelta(hours=run)
+        began = at
+        for number, (name, seconds, passed) in enumerate(steps_of(run), 2):
+            usage = {"gen_ai.request.model": "gpt-4o", "gen_ai.usage.input_tokens": 9, "gen_ai.usage.output_tokens": 9}
+            usage |= {} if passed is None else {"passed": passed}
+            start, at = at, at + timedelta(seconds=seconds)
+            spans.append(otlp_span(trace, f"{number:016x}", root, start, at, usage, name=name))
+        spans.append(otlp_span(trace, root, "", began, at + timedelta(seconds=tail_s), {}, name="base"))
+        if background_s:
+            later = at + timedelta(seconds=background_s)
+            spans.append(otlp_span(trace, f"{99:016x}", root, later, later, {}, name="send_email"))
+    return write(path, [otlp_batch(spans)])
+
+
+def twice(run):
+    return [("write", 4, None), ("judge", 1, False)] * (run % 2) + [("write", 4, None), ("judge", 1, True)]
+
+
+def test_time_after_the_loop_is_overhead_and_background_work_is_no_wait(tmp_path):
+    log = traces(tmp_path / "spans.jsonl", twice, tail_s=10, background_s=300)
+    assert [forecast(bare(max_attempts=cap), log).latency_ms.p95 for cap in (1, 2)] == [15_000, 20_000]
+
+
+def test_a_step_before_and_after_the_loop_is_no_further_attempt(tmp_path):
+    def steps(run):
+        return [("rewrite", 1, None), *[("write", 4, None), ("judge", 1, False)] * 2, ("rewrite", 1, None)]
+
+    assert seen(traces(tmp_path / "spans.jsonl", steps)).tasks[0].attempt_runs == (20, 20)
+
+
+@pytest.mark.parametrize("column", ["cost_usd", "call_id"])
+def test_files_that_overlap_and_differ_by_a_column_hold_each_call_once(column):
+    log, _ = calls()
+    extra = {"cost_usd": (2500 + 10 * log["output_tokens"]) / 1e6, "call_id": log.index.astype(str)}[column]
+    both = loopcalc.observe([log[:160], log.assign(**{column: extra})[100:]])
+    assert (both.totals.calls, both.totals.cost_usd) == (240, pytest.approx(loopcalc.observe(log).totals.cost_usd))
+
+
+@pytest.mark.parametrize("columns", [None, ["task", "run_id", "attempt", "passed"]], ids=["calls", "verdicts"])
+def test_a_plain_log_beside_a_gateways_adds_no_calls(columns):
+    log, waits = calls()
+    gateway = log.drop(columns=["attempt", "passed"]).rename(columns={"input_tokens": "prompt_tokens"})
+    gateway["started_at"] += timedelta(milliseconds=20)
+    own = log if columns is None else log[log["stage"] == "evaluation"][columns]
+    (task,) = loopcalc.observe([gateway, own]).tasks
+    assert (task.calls, task.unpriced_calls, task.pass_rate) == (240, 0, 1)
+    assert task.latency_ms.p95 == pytest.approx(waits.quantile(0.95))
+
+
+def test_a_log_alone_and_its_draft_keep_its_clock_and_its_least_gain(tmp_path):
+    def attempt(score, ms=100, **cells):
+        return {"score": score, "passed": score and int(score > 0.8), "latency_ms": ms, **cells}
+
+    log = log_of(
+        *[[attempt(0.9)]] * 10,
+        *[[attempt(0.2), attempt(0.5), attempt(0.9)]] * 10,
+        *[[attempt(0.2), attempt(0.3, stop_reason="no_progress")]] * 10,
+        *[[attempt(0.2), attempt(None, 900, stop_reason="time_budget")]] * 10,
+        cost_usd=0.01,
+    )
+    loopcalc.observe(log, save=tmp_path / "draft.csv")
+    (task,) = loopcalc.read_tasks(tmp_path / "draft.csv")
+    assert (task.time_budget_ms, task.time_budget_mode, task.min_gain) == (1000, "interrupt", 0.2)
+    for found in (forecast(task, log), forecast(log=log)[0]):
+        assert (found.pass_rate, found.cost_per_run_usd) == pytest.approx((0.5, 0.02))
+
+
+def test_one_run_does_not_show_that_an_attempt_buys_nothing():
+    stopped = [0, {"passed": 0, "score": 0, "stop_reason": "no_progress"}]
+    log = log_of(*[[1]] * 40, *[[0, 1]] * 20, *[stopped] * 40, [0, 0, 0], cost_usd=0.01)
+    assert forecast(bare(max_attempts=3), log).attempts[2].passed > 0.01
