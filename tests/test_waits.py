@@ -41,9 +41,12 @@ def test_a_timestamp_is_the_start_or_the_end_whichever_fits(after, side_by_side)
     assert ("taken as their end" in "".join(loopcalc.observe(log).assumptions)) == after
 
 
-def test_a_timestamp_column_of_the_users_own_is_no_error():
-    log, waits = calls()
-    assert p95(log.drop(columns="started_at").assign(timestamp="batch 7")) == pytest.approx(waits.quantile(0.95))
+def test_a_timestamp_may_be_typed_day_first_or_be_the_users_own():
+    log, _ = calls()
+    typed = (log.pop("started_at") + timedelta(days=15)).dt.strftime("%d.%m.%Y %H:%M:%S")
+    dated, own = (loopcalc.read_log(log.assign(timestamp=cells)) for cells in (typed, "batch 7"))
+    assert (dated.end_s > 0, dated.warnings) == (True, ())
+    assert own.warnings == ("These columns were not read: timestamp.",)
 
 
 def test_an_error_without_a_duration_keeps_its_run_in_the_wait():

@@ -120,9 +120,6 @@ def _rule(name: str, layout: "Layout") -> _Rule:
         case "time" if name == "updated_at":
             # It only puts the versions of one row in order.
             return _Rule(f"coalesce(try_cast({text} AS TIMESTAMP), logged_time({text}))")
-        case "time" if name == "timestamp":
-            # The column may be the user's own, and hold something else.
-            return _Rule(f"logged_time({text})")
         case "time":
             return _Rule(f"logged_time({text})", "is not a time from 2000 to 2099. Write it like 2026-11-30 14:05:00.")
     if name == "task" and name in layout.guessed:

@@ -13,6 +13,7 @@ from loopcalc.logs.fields import NUMERIC, kind
 from loopcalc.logs.mapping import Layout, branches, is_index, squashed
 from loopcalc.logs.otlp import is_batch
 from loopcalc.logs.records import Record
+from loopcalc.notes import Kind
 from loopcalc.sheets import cells, dates
 
 MAX_CELL_CHARACTERS = 64
@@ -116,7 +117,11 @@ def respell(db: Database, layout: Layout, separator: str) -> list[tuple[int, str
         try:
             return text, _standard(name, text, mark, day_first), None
         except ValueError as error:
-            may_mean_something_else = name in layout.guessed or name in ("updated_at", "timestamp")
+            if name == "timestamp":
+                # The column may be the user's own, and hold something else.
+                db.doubt([name], Kind.UNREAD_COLUMNS)
+                return text, None, None
+            may_mean_something_else = name in layout.guessed or name == "updated_at"
             return text, text[:MAX_CELL_CHARACTERS], None if may_mean_something_else else str(error)
 
     for name in filter(found.get, found):

@@ -54,12 +54,9 @@ def remarks(each: Forecast) -> list[str]:
         }
         known = listed(f"{count(need)} {what}" for what, need in needs.items() if need is not None)
         held = f", held back by {burst.limited_by}" if burst.limited_by else ""
-        found.append(
-            f"The last of a burst of {some(burst.items, 'item')} is done after {ms(burst.finish_ms)}"
-            f"{' at the ceiling' * burst.at_ceiling}{held}."
-            + f" To finish within the tolerated wait it needs {known}."
-            * bool(known)
-        )
+        done = f"is done after {ms(burst.finish_ms)}{' at the ceiling' * burst.at_ceiling}{held}."
+        to_fit = f" To finish within the tolerated wait it needs {known}." if known else ""
+        found.append(f"The last of a burst of {some(burst.items, 'item')} {done}{to_fit}")
     return [*found, *each.notes]
 
 
