@@ -389,3 +389,10 @@ def test_a_perfect_screen_leaves_correctness_known():
 def test_a_result_with_a_worth_is_not_given_up_for_less():
     task = BASE.replace(pass_rates=(0.6, 0.4, 0.03))
     assert [plan([task.replace(worth_usd=usd)])[0].max_attempts for usd in (0.1, 1)] == [2, 3]
+
+
+def test_a_shared_budget_raises_no_share_and_funds_no_loss():
+    losing = JUDGED.replace(task="losing", worth_usd=0.001, person_cost_usd=0.005, wrong_cost_usd=0)
+    found = plan([BASE.replace(admit_share=0.5), BASE.replace(task="off", admit_share=0), losing], budget=500)
+    assert [each.admit_share for each in found] == [0.5, 0, 0]
+    assert "its budget is 0" in plan(found.sheet)[2].answer

@@ -130,3 +130,8 @@ def test_a_random_sample_of_labels_is_used_whole(labels):
     log = log_of(*([int(run < 650)] for run in range(1000)), cost_usd=0.01)
     found = gates(bare(max_attempts=1), log, labels=labels(108, 16, 12, 64))
     assert (found.gates.evaluability.value, "picked by" in "".join(found.notes)) == (0.86, False)
+
+
+def test_a_few_failed_labels_cost_the_passed_ones_no_accuracy(labels):
+    log = log_of(*([int(run < 800)] for run in range(1000)), cost_usd=0.01)
+    assert forecast(bare(max_attempts=1), log, labels=labels(546, 54, 0, 5)).correct_rate == pytest.approx(0.8 * 0.91)

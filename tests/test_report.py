@@ -250,13 +250,14 @@ def test_a_dated_change_of_cost_is_not_counted_again_as_drift():
     assert 0.8 * 10 * DECEMBER < found.p05 < found.p95 < 1.25 * 10 * DECEMBER
 
 
-@pytest.mark.parametrize(("jobs", "expected"), [(["11-14"], DECEMBER), (["10-14", "11-14"], None)])
+@pytest.mark.parametrize(("jobs", "expected"), [(["11-14"], 0), (["11-30"], 0), (["09-14", "10-14", "11-14"], 7.2)])
 def test_one_very_dear_day_is_left_out_of_the_rate_unless_last_month_had_one(jobs, expected):
     dear = [hourly(f"2026-{day} 00:30", f"2026-{day} 23:59", cost_usd=0.3) for day in jobs]
-    found = report(hourly("2026-10-01"), *dear)
+    found = report(hourly("2026-09-01"), *dear)
     bill = found.body[0].next_month_cost_usd
-    assert bill.expected == pytest.approx(expected or 2 * DECEMBER, rel=1e-9 if expected else 0.1)
-    assert bill.p95 > 2 * DECEMBER and ("day 14 cost far more" in first_screen(found)) == bool(expected)
+    assert bill.expected == pytest.approx(DECEMBER + expected)
+    assert bill.p05 > 0.7 * bill.expected and 2 * DECEMBER < bill.p95 < 2.6 * DECEMBER
+    assert ("cost far more" in first_screen(found)) == (not expected)
 
 
 def retried(start, end, usd):
@@ -276,7 +277,7 @@ def test_quality_is_cut_only_if_the_other_actions_leave_it_over_budget():
 def test_a_cut_that_costs_more_in_people_is_not_advised():
     task = TASK.replace(max_attempts=2, pass_rates=(0.5, 1), on_unpassed="person", person_cost_usd=8, must_serve=True)
     (action,) = report(retried("2026-10-01", "2026-12-01", 0.01), tasks=[task]).body.actions
-    assert (action.saves_usd, "Raise its budget" in action.action, "$2,880.00" in action.action) == (0, True, True)
+    assert (action.saves_usd, "Raise its budget" in action.action, "$2,976.00" in action.action) == (0, True, True)
 
 
 def test_a_rise_in_the_list_price_is_no_saving_to_be_had(tmp_path):
@@ -310,6 +311,20 @@ def test_a_volume_taken_from_a_growing_log_may_grow_again():
 
 def test_a_stop_at_the_spending_cap_is_on_the_first_screen():
     task = TASK.replace(monthly_budget_usd=5.55, hand_over_at_budget=True)
-    found = report(hourly()[:555], hourly(task="stray"), tasks=[task])
+    found = report(hourly()[:555], tasks=[task])
+    assert (found.body.part_month, found.body[0].failed_gates) == (False, ())
     assert "t stopped at its spending cap on day 24" in first_screen(found)
     assert found.body[0].next_month_cost_usd.p05 > 5.4
+
+
+def test_advice_is_sized_for_next_month():
+    launch = [retried(f"2026-11-24 00:{minute}", "2026-12-01", 0.01) for minute in (10, 20, 30)]
+    task = TASK.replace(max_attempts=2, pass_rates=(0.5, 1), monthly_budget_usd=30)
+    total = report(retried("2026-10-01", "2026-12-01", 0.01), *launch, tasks=[task]).body.total
+    assert total.actual_cost_usd < 30 < 40 < total.next_month.monthly_cost_usd.expected
+    assert total.next_month_with_actions_usd == pytest.approx(30, rel=0.01)
+
+
+def test_a_forecast_takes_the_volume_since_it_changed():
+    log = pd.concat([hourly("2026-10-27"), hourly("2026-11-21 00:30")])
+    assert loopcalc.forecast(log=log)[0].inputs.monthly_volume == 2 * 720

@@ -137,3 +137,16 @@ def test_one_run_does_not_show_that_an_attempt_buys_nothing():
     stopped = [0, {"passed": 0, "score": 0, "stop_reason": "no_progress"}]
     log = log_of(*[[1]] * 40, *[[0, 1]] * 20, *[stopped] * 40, [0, 0, 0], cost_usd=0.01)
     assert forecast(bare(max_attempts=3), log).attempts[2].passed > 0.01
+
+
+def test_a_column_named_started_at_is_taken_at_its_word():
+    log, _ = calls()
+    log["started_at"] += pd.to_timedelta(log["latency_ms"], "ms")
+    assert not any("taken as their end" in each for each in loopcalc.observe(log).assumptions)
+
+
+def test_timeouts_that_no_clock_explains_stay_as_logged():
+    slow, timed_out = {"passed": 0, "latency_ms": 7000}, {"latency_ms": 8000, "stop_reason": "timeout"}
+    log = log_of(*[[slow, slow | {"passed": 1}]] * 30, *[[timed_out]] * 10, cost_usd=0.01)
+    (found,) = forecast(log=log)
+    assert (found.pass_rate, found.cost_per_run_usd, found.inputs.time_budget_ms) == (0.75, pytest.approx(0.0175), None)

@@ -97,6 +97,10 @@ class Kind(Enum):
         "From attempt {attempt} the pass rates are extrapolated ({rates:rates}): the items left are harder."
     )
     NO_VERDICTS = "The log has no verdicts: each run is replayed as it was, and its last answer is delivered."
+    TIMEOUTS_STAY = (
+        "No one clock explains the {runs:some run} that ran out of time, so they stay stopped, and count as "
+        "no_progress."
+    )
     NO_EVALUATION = "The log has no evaluation calls, so none is counted."
     EVALUATION_FROM_SHEET = "The log has no evaluation calls, so the sheet supplies them."
     COST_FROM_SHEET = "The {stage} has no price in {attempts:some logged attempt}, so the sheet's cost stands in."
@@ -192,8 +196,8 @@ class Kind(Enum):
     )
     LABELS_BY_VERDICT = (
         "The evaluator passed {own:percent} of the labelled answers and {usual:percent} of the log's, so the labels "
-        "are taken to be picked by its verdict. Agreement and error rates come from {used:count} of the "
-        "{labels:count}, in the log's mix."
+        "are taken to be picked by its verdict. They are weighted to the log's mix, and are then as sure as "
+        "{used:count} picked at random."
     )
     NO_PEOPLE = "No person labelled these answers: evaluators can agree and be wrong, so error rates are unknown."
 
@@ -217,6 +221,7 @@ class Kind(Enum):
     TOO_LITTLE_KNOWN = "Too little is known to plan: it needs {columns:listed}."
     TOO_SLOW = "No loop: no cap or clock meets the tolerated wait{wrong:? without more wrong answers than today}."
     CANNOT_SERVE_ALL = "No loop: the items that have to be served or bypassed take a budget of {usd:usd up}."
+    NO_BUDGET = "No loop: its budget is 0."
     KEEP = (
         "Keep {exits:lower exits}{model:? on {model}}{share:?, for {share:items}}"
         "{cap:?, and the spending cap of {cap:usd}}: {outcome}."

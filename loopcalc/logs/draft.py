@@ -12,8 +12,9 @@ from loopcalc.logs.log import Log
 from loopcalc.model.costs import Pricing
 from loopcalc.model.evidence import Evidence
 from loopcalc.model.logged_runs import LoggedRuns
-from loopcalc.model.replay import Replay, logged_exits
+from loopcalc.model.replay import Replay
 from loopcalc.model.runs import SMALL_ROWS, STAGES, Floats, mean, optional
+from loopcalc.model.stops import logged_exits
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 
 CLOSE = 0.03
@@ -46,7 +47,7 @@ def _task(name: str, evidence: Evidence, in_use: LoggedRuns, calls: list[dict[st
     replay = Replay.of((evidence.logged or in_use).priced_on(evidence.pricing.day))
     logged = replay.logged
     columns: dict[str, Any] = {
-        "monthly_volume": evidence.volume and evidence.volume[0],
+        "monthly_volume": evidence.volume and evidence.volume.runs,
         "max_attempts": min(int(logged.attempt.max()), MAX_ATTEMPTS),
         "pass_rates": tuple(replay.measured_rates()[0][:MAX_ATTEMPTS].round(3).tolist()) if replay.judged else None,
         **logged_exits(logged),

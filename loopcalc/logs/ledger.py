@@ -86,6 +86,8 @@ class Ledger:
 
     log: Log
     period: Period
+    stopped: bool = False
+    """Whether spending caps stopped every task, so that the log's early end is no missing data."""
 
     @cached_property
     def _dated(self) -> str:
@@ -196,10 +198,10 @@ class Ledger:
         active = np.flatnonzero(runs[month]) + month.start
         quiet = max((seen[before + 1 : after].sum() for before, after in itertools.pairwise(active)), default=0)
         seen[month.start : first] = first - month.start <= quiet
-        seen[last + 1 :] = month.stop - 1 - last <= quiet
+        seen[last + 1 :] = self.stopped or month.stop - 1 - last <= quiet
         usual = np.median(runs[active])
         for day, moment, before in ((begins, start_s, False), (ends, end_s, True)):
-            if month.start <= day < month.stop and usual >= BUSY / 2:
+            if month.start <= day < month.stop and usual >= BUSY / 2 and not (before and self.stopped):
                 part = max(self._part_of(day, moment, before), runs[day] / usual)
                 seen[day] = part if usual * (1 - part) >= BUSY / 2 else 1
         return seen

@@ -10,7 +10,7 @@ from typing import IO, Any
 from loopcalc.errors import MAX_PROBLEMS
 from loopcalc.logs.database import Database
 from loopcalc.logs.fields import NUMERIC, kind
-from loopcalc.logs.mapping import Layout, branches, is_index, squashed
+from loopcalc.logs.mapping import CALLS, Layout, branches, is_index, squashed
 from loopcalc.logs.otlp import is_batch
 from loopcalc.logs.records import Record
 from loopcalc.notes import Kind
@@ -117,7 +117,7 @@ def respell(db: Database, layout: Layout, separator: str) -> list[tuple[int, str
         try:
             return text, _standard(name, text, mark, day_first), None
         except ValueError as error:
-            if name == "timestamp":
+            if name == "timestamp" and layout.format != CALLS:
                 # The column may be the user's own, and hold something else.
                 db.doubt([name], Kind.UNREAD_COLUMNS)
                 return text, None, None

@@ -51,6 +51,7 @@ def stored(rows: str, layout: Layout, present: Collection[str]) -> str:
             THEN 'batch' WHEN lower(service_tier) IN ({literals(TIERS)}) THEN lower(service_tier) END""",
         "shape": "CASE WHEN usage IS NOT NULL THEN hash(json_structure(usage)) END",
     }
+    columns |= {"stamped": "nullif(stamped, false)"} if "timestamp" in present else {}
     if layout.table == "spans":
         columns |= _span_columns(layout)
     else:
@@ -60,13 +61,13 @@ def stored(rows: str, layout: Layout, present: Collection[str]) -> str:
             "is_call": f"coalesce(input_tokens, output_tokens, total_tokens, logged_usd) NOTNULL OR usage NOTNULL "
             f"OR {_IS_CALL}",
         }
+    stamped = "timestamp NOTNULL AND started_at ISNULL AND ended_at ISNULL"
     content = ", ".join(name for name in (*PLAIN, "usage") if name not in ("error", "call_id"))
     lines = """json_transform(object_in(cost_lines), '"MAP(VARCHAR, DOUBLE)"')"""
     of_lines = f"coalesce({lines}['total'], list_sum(map_values({lines})))"
     return f"""
         SELECT {", ".join(f"{value} AS {name}" for name, value in columns.items())} FROM (
-            SELECT * REPLACE (CASE WHEN started_at ISNULL AND ended_at ISNULL THEN timestamp ELSE started_at END
-                    AS started_at),
+            SELECT * REPLACE (if({stamped}, timestamp, started_at) AS started_at), {stamped} AS stamped,
                 coalesce(latency_ms, latency_s * 1000) AS logged_ms,
                 CASE WHEN cost_usd > 0 THEN cost_usd WHEN cost_lines <> '{{}}' THEN {of_lines}
                     ELSE coalesce(cost_usd, input_cost_usd + output_cost_usd) END AS logged_usd,

@@ -72,14 +72,14 @@ def split_reused_ids(db: Database, table: str) -> None:
 
 
 def place_stamps(db: Database, table: str) -> None:
-    """A call's one time is its end, in a file where a run's steps would otherwise overlap far more.
+    """A ``timestamp`` is a call's end, in a file and task whose runs' steps would otherwise overlap far more.
 
     A step is the calls of one stage of an attempt, which may run side by side.
     """
-    if not (rows := db.filled(table, ["only_time"])["only_time"]):
+    if not (rows := db.filled(table, ["stamped"])["stamped"]):
         return
-    stamped = "only_time = started_at AND latency_ms > 0"
-    files = db.rows(f"""
+    stamped = "stamped AND latency_ms > 0"
+    moved = db.value(f"""
         WITH steps AS (
             SELECT file, task, run_id, min(ms) AS first, max(ms) AS last, max(latency_ms) AS took,
                 max(ms + latency_ms) AS ends_if_starts, min(ms - latency_ms) AS starts_if_ends
@@ -87,13 +87,12 @@ def place_stamps(db: Database, table: str) -> None:
             WHERE hash(run_id) % {rows // SAMPLED_ROWS + 1} = 0 AND run_id NOTNULL AND {stamped}
             GROUP BY file, task, run_id, attempt, stage, if(attempt ISNULL OR stage ISNULL, position, 0)
         ), pairs AS (
-            SELECT file, took, greatest(lag(ends_if_starts) OVER run - first, 0) AS overlap_if_starts,
+            SELECT file, task, took, greatest(lag(ends_if_starts) OVER run - first, 0) AS overlap_if_starts,
                 greatest(lag(last) OVER run - starts_if_ends, 0) AS overlap_if_ends
             FROM steps WINDOW run AS (PARTITION BY file, task, run_id ORDER BY first)
             QUALIFY first > lag(first) OVER run)
-        SELECT file FROM pairs GROUP BY file
-        HAVING count(*) >= {MIN_GAPS} AND sum(overlap_if_starts) > 4 * sum(overlap_if_ends) + sum(took) / 20""")
-    if files:
-        moved = db.value(f"""UPDATE {table} SET started_at = only_time - (ended_at - started_at), ended_at = only_time
-            WHERE {stamped} AND file IN ({", ".join(str(file) for (file,) in files)})""")
-        db.assume(moved, Kind.STAMPED_AT_END)
+        UPDATE {table} SET started_at = only_time - (ended_at - started_at), ended_at = only_time
+        WHERE {stamped} AND hash(file, task) IN (
+            SELECT hash(file, task) FROM pairs GROUP BY file, task
+            HAVING count(*) >= {MIN_GAPS} AND sum(overlap_if_starts) > 4 * sum(overlap_if_ends) + sum(took) / 20)""")
+    db.assume(moved, Kind.STAMPED_AT_END)

@@ -15,16 +15,12 @@ from loopcalc.model.ladders import Paired
 from loopcalc.model.logged import logged_table
 from loopcalc.model.logged_runs import MIN_RUNS_SINCE, LoggedRuns
 from loopcalc.model.prices import DAY_S
-from loopcalc.model.replay import logged_exits
-from loopcalc.model.runs import QUICK_ROWS, Attempt, Floats, RunTable, mean
+from loopcalc.model.runs import QUICK_ROWS, Attempt, RunTable, mean
 from loopcalc.model.samples import holds_samples, side_by_side
+from loopcalc.model.stops import logged_exits
 from loopcalc.model.task import MAX_ATTEMPTS, Task
+from loopcalc.model.volume import BEYOND_LUCK, DAYS_IN_MONTH, Volume
 from loopcalc.notes import Doubt, Kind, Note
-
-DAYS_IN_MONTH, MIN_DAYS = 30, 7
-BUSIER = 1.1
-BEYOND_LUCK = 3
-"""In standard errors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +34,7 @@ class Evidence:
     doubts: tuple[Doubt, ...] = ()
     paired: Paired | None = None
     """Where several models ran on the same inputs. ``logged`` then has the runs of the first of them."""
-    volume: tuple[float, int] | None = None
-    """Runs a month at the log's latest rate, and the days that show it."""
+    volume: Volume | None = None
 
     def priced_on(self, day: datetime) -> "Evidence":
         return replace(self, pricing=replace(self.pricing, when=day))
@@ -60,8 +55,8 @@ class Evidence:
         luck = math.sqrt(usual * (1 - usual) * (1 / sum(counts) + 1 / judged.sum()))
         if not 0 < BEYOND_LUCK * luck < abs(own - usual):
             return self
-        labels = self.labels.in_mix(usual)
-        note = Note(Kind.LABELS_BY_VERDICT, own=own, usual=usual, labels=sum(counts), used=len(labels.votes))
+        labels = self.labels.in_mix(shares[0])
+        note = Note(Kind.LABELS_BY_VERDICT, own=own, usual=shares[0], used=len(labels.votes))
         return replace(self, labels=labels, doubts=(*self.doubts, Doubt(note)))
 
     def _with_current_runs(self, logged: LoggedRuns) -> "Evidence":
@@ -104,29 +99,9 @@ class Evidence:
         return replace(self, doubts=(*self.doubts, Doubt(note, None, max(-change, 0), max(change, 0))))
 
     def with_volume(self, logged: LoggedRuns, end_s: float, in_use: bool = True) -> "Evidence":
-        """From the runs in the last month of a log that ends at this time. A few days say little of a month."""
-        logged = self.logged if self.paired and self.logged else logged
-        days = np.floor(logged.started_s[logged.attempt == 1] / DAY_S)
-        if np.isnan(days).any():
-            return self
-        last = math.floor(end_s / DAY_S)
-        seen = int(min(last - days.min() + 1, DAYS_IN_MONTH))
-        volume, off = float(round((days > last - seen).sum() * DAYS_IN_MONTH / seen)), MIN_DAYS / seen
-        short = [Doubt(Note(Kind.FEW_DAYS, days=seen), None, 1 - 1 / off, off - 1)] * (in_use and off > 1)
-        moving = _moving_volume(last - days) if in_use else []
-        return replace(self, volume=(volume, seen), doubts=(*self.doubts, *short, *moving))
-
-    def doubts_about_volume(self, task: Task) -> tuple[Doubt, ...]:
-        """A log that is busier than the sheet, beyond noise, puts the sheet's volume in doubt."""
-        if not (self.volume and task.monthly_volume):
-            return ()
-        (logged, days), most = self.volume, task.monthly_volume_p95 or task.monthly_volume
-        if days < MIN_DAYS or logged - 2 * math.sqrt(logged * DAYS_IN_MONTH / days) <= BUSIER * most:
-            return ()
-        times = logged / task.monthly_volume
-        note = Note(Kind.LOG_IS_BUSIER, logged=logged, days=days, volume=task.monthly_volume, times=times)
-        # A sheet with a range of its own has said how far the volume may go.
-        return (Doubt(note, higher=0.0 if task.monthly_volume_p95 else times - 1),)
+        """Its doubts count only where it is ``in_use``, for want of the sheet's."""
+        volume = Volume.of(self.logged if self.paired and self.logged else logged, end_s)
+        return replace(self, volume=volume, doubts=(*self.doubts, *(volume.doubts() if volume and in_use else ())))
 
     def thinned(self, max_runs: int) -> "Evidence":
         """With a sample of the runs, for sliders and searches."""
@@ -152,8 +127,8 @@ class Evidence:
             filled = filled.what_if(max_attempts=min(most, MAX_ATTEMPTS), **others)
             notes.append(Note(Kind.CAP_FROM_LOG, cap=filled.max_attempts, others=others or None))
         if filled.monthly_volume is None and self.volume:
-            filled = filled.what_if(monthly_volume=self.volume[0])
-            notes.append(Note(Kind.VOLUME_FROM_LOG, volume=self.volume[0], days=self.volume[1]))
+            filled = filled.what_if(monthly_volume=self.volume.runs)
+            notes.append(Note(Kind.VOLUME_FROM_LOG, volume=self.volume.runs, days=self.volume.days))
         return filled, tuple(notes)
 
     def judge_error(self, task: Task) -> JudgeError:
@@ -215,19 +190,6 @@ class Evidence:
         )
         passes, right = (float(np.clip(each, 0, 1)) for each in rest)
         return passes, right
-
-
-def _moving_volume(days_ago: Floats) -> list[Doubt]:
-    """A volume that rose or fell since the month before may do so again, to at most twice or half."""
-    days = min(days_ago.max() + 1 - DAYS_IN_MONTH, DAYS_IN_MONTH)
-    now, before = (int((days_ago // DAYS_IN_MONTH == month).sum()) for month in (0, 1))
-    if days < 2 * MIN_DAYS or not (now and before):
-        return []
-    times = now / (was := before * DAYS_IN_MONTH / days)
-    if abs(math.log(times)) <= max(math.log(BUSIER), BEYOND_LUCK * math.sqrt(1 / now + 1 / before)):
-        return []
-    change = min(max(times, 0.5), 2) - 1
-    return [Doubt(Note(Kind.VOLUME_IS_MOVING, was=was, now=now), None, max(-change, 0), max(change, 0))]
 
 
 Inputs = Sequence[tuple[Task, Evidence]]

@@ -1,7 +1,7 @@
 """Labels, and what an evaluator's error rates say about the answers that it passes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -20,6 +20,8 @@ class Labels:
     task: str | None
     raters: tuple[str, ...]
     votes: Floats
+    unrounded: tuple[float, ...] | None = None
+    """The ``counts`` of weighted labels, which the votes only come near."""
 
     @classmethod
     @lru_cache(maxsize=64)
@@ -37,12 +39,12 @@ class Labels:
         return good_passed, bad_passed, good_failed, bad_failed
 
     def in_mix(self, passing: float) -> "Labels":
-        """As many of them as a random sample would hold, if the evaluator passes this share of all answers."""
+        """Weighted to an evaluator that passes this share of all answers, in as many votes as the rarer kind allows."""
         by_verdict, mix = np.reshape(self.counts(), (2, 2)), np.array([passing, 1 - passing])
         sizes = by_verdict.sum(axis=1)
-        kept = np.maximum(np.round(mix * (sizes / mix).min()), 1)
-        good = np.round(kept * by_verdict[:, 0] / sizes)
-        return Labels.counted(tuple(np.column_stack([good, kept - good]).astype(int).ravel().tolist()))
+        weighted = by_verdict * (mix / sizes * (sizes / mix).min())[:, None]
+        counts = np.maximum(weighted.round(), by_verdict == by_verdict.max(axis=1, keepdims=True)).astype(int)
+        return replace(Labels.counted(tuple(counts.ravel().tolist())), unrounded=tuple(weighted.ravel().tolist()))
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class JudgeError:
 
     @classmethod
     def measured(cls, labels: Labels) -> "JudgeError":
-        good_passed, bad_passed, good_failed, bad_failed = labels.counts()
+        good_passed, bad_passed, good_failed, bad_failed = labels.unrounded or labels.counts()
         right = _share(good_passed, bad_passed)
         if not good_failed + bad_failed:
             return cls(right_share=right)

@@ -12,7 +12,7 @@ from loopcalc.model.costs import Pricing
 from loopcalc.model.judge import JudgeError
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.pass_rates import Rates
-from loopcalc.model.replay import NO_PROGRESS, TIME_BUDGET, Measure, Replay
+from loopcalc.model.replay import Measure, Replay
 from loopcalc.model.runs import (
     NO_OVERHEAD,
     SMALL_ROWS,
@@ -31,6 +31,7 @@ from loopcalc.model.runs import (
     known,
     mean,
 )
+from loopcalc.model.stops import NO_PROGRESS, TIME_BUDGET
 from loopcalc.model.task import Task
 from loopcalc.notes import Kind, Note
 
@@ -245,6 +246,7 @@ def logged_table(task: Task, logged: LoggedRuns, judge: JudgeError, pricing: Pri
         task.what_if(wait_rate=0.0, samples_per_attempt=1), judge, pricing, 1 if timed else rows
     )
     measures, notes = _measures(replay, task, guess, pricing)
+    notes += [Note(Kind.TIMEOUTS_STAY, runs=replay.timeouts)] * bool(replay.timeouts)
     filler, pass_source = _Filler(measures, guess), guess.sources.pass_rates
     pilot = guess.pilot
     if replay.judged and not task.screened_rates:

@@ -3,22 +3,19 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
-from loopcalc.formatting import four_figures
-from loopcalc.model.exits import EXITS, passes, stalls
+from loopcalc.model.exits import passes, stalls
 from loopcalc.model.judge import Labels
 from loopcalc.model.latency import quantile
 from loopcalc.model.logged_runs import LoggedRuns
-from loopcalc.model.runs import Bools, Floats, Ints, Stage, known, spread
+from loopcalc.model.runs import Bools, Floats, Ints, Stage, spread
+from loopcalc.model.stops import NO_PROGRESS, QUALITY, TIME_BUDGET, logged_clock
 
 MIN_FOR_P95 = 20
 MIN_CHECKED = 10
 MIN_TO_LEND = 10
-FEW_EXCEPTIONS = 0.02
-QUALITY, NO_PROGRESS, TIME_BUDGET = map(EXITS.index, ("quality", "no_progress", "time_budget"))
 
 
 def _after_first(happened: Bools, logged: LoggedRuns) -> Bools:
@@ -27,35 +24,20 @@ def _after_first(happened: Bools, logged: LoggedRuns) -> Bools:
     return np.asarray(before > before[logged.attempt == 1][logged.run])
 
 
-def logged_exits(logged: LoggedRuns) -> dict[str, Any]:
-    """The clock and the least gain that the runs' stop reasons show, where the other runs kept to them."""
-    exits: dict[str, Any] = {}
-    if (late := logged.stop == TIME_BUDGET).any() and known(logged.stages.ms):
-        elapsed = np.cumsum(logged.stages.ms)
-        elapsed -= (elapsed - logged.stages.ms)[logged.attempt == 1][logged.run]
-        clock, interrupts = math.floor(elapsed[late].min()), np.isnan(logged.passed[late]).mean() > 0.5
-        read_at = elapsed if interrupts else elapsed - logged.stages.ms
-        if clock and (read_at[~late] > clock).sum() <= FEW_EXCEPTIONS * logged.runs:
-            exits = {"time_budget_ms": clock, "time_budget_mode": "interrupt" if interrupts else "between_attempts"}
-    if (stalled := logged.stop == NO_PROGRESS).any():
-        gains = np.where(logged.attempt > 1, logged.score - np.roll(logged.score, 1), np.nan)
-        went_on = np.append(logged.attempt[1:] > 1, False)
-        low, high = np.fmax.reduce(gains[stalled]), np.fmin.reduce(gains[went_on], initial=np.nan)
-        exits |= {"min_gain": four_figures((low + high) / 2)} if low < high else {}
-    return exits
-
-
 @dataclass(frozen=True, eq=False)
 class Replay:
     logged: LoggedRuns
     """``passed`` holds the verdicts under the sheet's ``min_score``."""
     stalls: Floats | None
     """1 where a failure fires ``no_progress``; None if the log cannot say."""
+    timeouts: int
+    """Runs that ran out of time, though no one clock explains it. They stay stopped, as a stall does."""
 
     @classmethod
     def of(cls, logged: LoggedRuns, min_score: float | None = None, min_gain: float | None = None) -> "Replay":
         # Every stop reason but the clock implies a verdict.
-        implied = np.where(np.isin(logged.stop, (-1, TIME_BUDGET)), np.nan, logged.stop == QUALITY)
+        clocked = logged_clock(logged) is not None
+        implied = np.where((logged.stop == -1) | (logged.stop == TIME_BUDGET) & clocked, np.nan, logged.stop == QUALITY)
         verdicts = np.where(np.isnan(logged.passed), implied, logged.passed)
         passed = spread(passes(verdicts, logged.score, min_score), len(logged.run))
         if np.isfinite(passed).any():
@@ -70,12 +52,13 @@ class Replay:
             ms, usd = (np.where(logged.attempt == 1, each[logged.run], 0) for each in spent)
             logged = replace(logged, overhead=Stage(logged.overhead.ms + np.nan_to_num(ms), logged.overhead.usd + usd))
         logged = replace(logged, passed=passed).where(~needless)
+        timed_out = (logged.stop == TIME_BUDGET) & (not clocked)
         scored = np.isfinite(logged.score).any()
-        if scored and min_gain is not None:
+        stopped = timed_out | (logged.stop == NO_PROGRESS) & (not scored)
+        if by_gain := scored and min_gain is not None:
             before = np.where(logged.attempt > 1, np.roll(logged.score, 1), np.nan)
-            return cls(logged, spread(stalls(logged.score - before, min_gain), len(before)))
-        stopped = logged.stop == NO_PROGRESS
-        return cls(logged, stopped * 1.0 if stopped.any() and not scored else None)
+            stopped |= stalls(logged.score - before, min_gain) == 1
+        return cls(logged, stopped * 1.0 if by_gain or stopped.any() else None, int(timed_out.sum()))
 
     @cached_property
     def judged(self) -> bool:

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from loopcalc.model.evidence import DAYS_IN_MONTH
 from loopcalc.model.latency import Z95
 from loopcalc.model.outcome import Outcome
 from loopcalc.model.runs import Cells, Floats, mean, or_nan, spread
 from loopcalc.model.task import Basis, Task
+from loopcalc.model.volume import DAYS_IN_MONTH
 from loopcalc.planning.sampling import DRAWS, middle, scores
 from loopcalc.planning.uncertainty import Uncertainty
 from loopcalc.results import product, tidy

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from loopcalc.model import agent, costs
-from loopcalc.model.evidence import DAYS_IN_MONTH
 from loopcalc.model.latency import Z95
 from loopcalc.model.runs import mean, or_nan
 from loopcalc.model.samples import holds_samples
 from loopcalc.model.task import Basis, Task
+from loopcalc.model.volume import DAYS_IN_MONTH
 from loopcalc.results import Result, unlisted
 
 if TYPE_CHECKING:

@@ -126,7 +126,8 @@ def own_best(search: Search) -> Choice:
 
     if not (chosen := search.settle(choose)):
         whole = min((each.bill_usd or 0 for each in search.policies if each.allowed), default=0)
-        return Choice(Note(Kind.CANNOT_SERVE_ALL, usd=whole if search.task.must_serve else search.idle_usd + 0.01))
+        needed = whole if search.task.must_serve else search.idle_usd
+        return Choice(Note(Kind.CANNOT_SERVE_ALL, usd=needed) if needed else Note(Kind.NO_BUDGET))
     policy, best, figures = chosen[0], chosen[-1].quality, {"counted": search.counted, "quality": chosen[0].quality}
     if not policy.fits_budget:
         admitted, _ = search.share_within(policy, search.task.monthly_budget_usd or 0)

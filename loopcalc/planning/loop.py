@@ -94,7 +94,8 @@ class Loop:
     @property
     def doubts(self) -> tuple[Doubt, ...]:
         """Those about the volume can turn a gate, but are in no range: every figure is for the task's own volume."""
-        return self.evidence.doubts + self.evidence.doubts_about_volume(self.task)
+        volume = self.evidence.volume
+        return self.evidence.doubts + (volume.doubts_about(self.task) if volume else ())
 
     @property
     def warnings(self) -> tuple[Note, ...]:

@@ -94,7 +94,9 @@ class Plan(Results[TaskPlan]):
 
 def _funded(search: Search, funding: Funding | None) -> Choice:
     if funding is None:
-        each = (policy for policy in search.policies if policy.allowed and policy.quality)
+        each = [policy for policy in search.policies if policy.allowed and policy.quality]
+        if search.valued and all(search.value_usd(policy) <= policy.cost_per_run_usd for policy in each):
+            return Choice(Note(Kind.PEOPLE_ARE_BETTER), budget_usd=search.idle_usd)
         cheapest = min((policy.cost_per_run_usd / policy.quality for policy in each), default=None)
         return Choice(Note(Kind.NOT_FUNDED, cost=cheapest, worth=search.worth_usd), budget_usd=search.idle_usd)
     policy, share = funding.policy, funding.admit_share

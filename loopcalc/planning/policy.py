@@ -80,13 +80,11 @@ class Search:
 
     @classmethod
     def of(cls, task: Task, evidence: Evidence, max_attempts: int | None, shared: bool) -> "Search":
-        """Under a shared budget a task has none of its own, and may admit everything."""
+        """Under a shared budget a task has none of its own."""
         sheet = evidence.with_exits(task)[0]
         highest = task.replace(max_attempts=max_attempts).cap if max_attempts else task.search_max_attempts
         sheet = sheet if sheet.max_attempts else sheet.replace(max_attempts=highest)
         most = sheet.admit_share if sheet.search_admit_share is None else sheet.search_admit_share
-        # Rates measured on the likely failures say nothing about admitting more than those.
-        most = 1.0 if shared and not sheet.admitted_pass_rates else most
         budget = None if shared else sheet.monthly_budget_usd
         searched = sheet.replace(monthly_budget_usd=budget, hand_over_at_budget=None, admit_share=most)
         return cls(sheet, searched, evidence, highest if max_attempts and highest else max(highest or 1, sheet.cap))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
@@ -17,7 +17,7 @@ from loopcalc.notes import Kind, Note
 from loopcalc.planning.forecast import Bill, Total, total_of
 from loopcalc.progress import counted
 from loopcalc.reporting.actions import Action, actions, saved_by
-from loopcalc.reporting.outlook import Outlook, outlook
+from loopcalc.reporting.outlook import Outlook, outlook, reaches
 from loopcalc.reporting.task_month import Held, TaskMonth, task_month
 from loopcalc.results import Result, Results, ratio, sum_known, unlisted, via
 
@@ -147,9 +147,17 @@ def _to_the_cent(lines: Sequence[Line], spent: float) -> tuple[Line, ...]:
 
 
 def month_of(inputs: Inputs, ledger: Ledger, previous: Previous | None, invoice: float | None) -> Month:
-    period, seen, cells = ledger.period, ledger.seen[ledger.month], ledger.cells
     tasks = [task for task, _ in inputs]
     names = logged_names(tasks, [*ledger.tasks, *ledger.log.tasks])
+    period, cells = ledger.period, ledger.cells
+    caps = {
+        name: task.monthly_budget_usd or 0 for name, task in zip(names, tasks, strict=True) if task.hand_over_at_budget
+    }
+    if len(cells) and all(
+        reaches(usd, caps.get(str(name), 0)) for name, usd in cells.groupby("task")["usd"].sum().items()
+    ):
+        ledger = replace(ledger, stopped=True)
+    seen = ledger.seen[ledger.month]
     months = tuple(
         task_month(task, evidence, name, ledger, len(tasks), previous.tasks.get(task.task) if previous else None)
         for (task, evidence), name in zip(counted(inputs), names, strict=True)

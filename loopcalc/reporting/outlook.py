@@ -22,8 +22,8 @@ BURST_DAYS = 7
 """Daily spend that varies more than a count of runs would is taken to come in bursts this long."""
 UNLESS_IT_PASSES = -0.67
 """The normal score below which a quarter of the draws lie."""
-ONE_OFF = 5
-"""A day or two that cost this many times as much as any other day of the log are a job that ran once."""
+DEAR = 5
+"""A day or two that cost this many times as much as any other of their month are a job of their own."""
 MAX_UNPRICED = 0.05
 """Up to this share of the calls may lack a price, and is taken at the others' mean."""
 
@@ -64,13 +64,20 @@ def _drift(days: Days, seen: Floats, start: int | None, ledger: Ledger) -> float
     return float(np.mean(np.square([USUAL_DRIFT, *changes])))
 
 
-def _one_offs(daily: Floats, seen: Floats, ledger: Ledger) -> Ints:
-    """It takes a whole month before to show that they are no monthly job, and a later day that they are over."""
+def _jobs(daily: Floats, seen: Floats, ledger: Ledger) -> tuple[Ints, Ints]:
+    """The very dear days of a job that ran once, and those of one that ran in both of the last two months."""
     *_, last, this = ledger.months.values()
-    dearest_other = max(daily[: this.start].max(), np.sort(daily[this])[-3])
-    found = np.flatnonzero(daily > ONE_OFF * dearest_other)
-    shown = seen[last].mean() >= 0.9 and daily[last].any() and np.flatnonzero(seen)[-1] not in found
-    return found if shown else found[:0]
+    before, dear = (
+        month.start + np.flatnonzero(daily[month] > DEAR * np.sort(daily[month])[-3]) for month in (last, this)
+    )
+    none = dear[:0]
+    # It takes a whole month before to tell. Two dear days at the log's end may be a launch.
+    if seen[last].mean() < 0.9 or not daily[last].any():
+        return none, none
+    if 0.5 * daily[before].sum() < daily[dear].sum() < 2 * daily[before].sum():
+        return none, np.concatenate([before, dear])
+    launched = np.isin(np.flatnonzero(seen)[-2:], dear).all()
+    return none if launched else dear[daily[dear] > DEAR * daily[: this.start].max()], none
 
 
 def _recurs(daily: Floats, start: int, ledger: Ledger) -> bool:
@@ -83,19 +90,28 @@ def _recurs(daily: Floats, start: int, ledger: Ledger) -> bool:
     return bool(abs(then - now).max() < abs(now[1] - now[0]) / 2)
 
 
+def reaches(spent: float, limit: float) -> bool:
+    """Whether a spending cap may have stopped a task that spent this much."""
+    return 0 < 0.98 * limit <= spent
+
+
 def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | None, capped: bool = False) -> Outlook:
     """For the calls of these tasks. A ``capped`` one stops at its budget, so its silence after that is no stop."""
     days, seen, ahead = ledger.next_prices.days(logged), ledger.seen.copy(), ledger.period.shifted(1).days
     limit = budget if capped and budget is not None else math.inf
     capped_on = None
-    if 0 < 0.98 * limit <= (spent := ledger.days(logged).usd[ledger.month].sum()):
+    if reaches(spent := ledger.days(logged).usd[ledger.month].sum(), limit):
         last = int(np.flatnonzero(days.calls)[-1])
         capped_on, limit = (ledger.day(last), limit) if spent <= 1.02 * limit else (None, math.inf)
-        # Its last day was cut short too.
-        seen[max(last, ledger.month.start + 1) :] = 0
+        # Its last day was cut short, and counts only if there is no other.
+        seen[last + (not seen[ledger.month.start : last].any()) :] = 0
     daily = np.divide(days.usd, seen, out=np.zeros(len(seen)), where=seen > 0)
     like_this_month = np.average(daily[ledger.month], weights=seen[ledger.month]) * ahead
-    seen[one_offs := _one_offs(daily, seen, ledger)] = 0
+    one_offs, each_month = _jobs(daily, seen, ledger)
+    seen[one_offs] = 0
+    with_jobs = seen.copy()
+    seen[each_month] = 0
+    job = each_month[each_month >= ledger.month.start]
     # Roots, because busy days vary more than quiet ones.
     start = steady_from(np.sqrt(daily), seen)
     monthly = start is not None and _recurs(daily, start, ledger)
@@ -109,11 +125,11 @@ def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | 
     usual = np.full(7, rate)
     if not monthly and np.bincount(stretch % 7, minlength=7).min() >= 2:
         usual = np.bincount(stretch % 7, days.usd[stretch]) / np.bincount(stretch % 7, seen[stretch])
-    expected = float(usual[(len(seen) + np.arange(ahead)) % 7].sum()) / (1 - unpriced)
+    expected = float(usual[(len(seen) + np.arange(ahead)) % 7].sum() + (daily[job] - rate).sum()) / (1 - unpriced)
     scatter = np.mean((daily[stretch] - usual[stretch % 7]) ** 2) / rate**2 if rate else 0.0
-    counted = len(stretch) / max(days.runs[stretch].sum(), 1)
+    counted = len(stretch) / max(days.runs[stretch].sum() + days.runs[job].sum(), 1)
     luck = (counted + BURST_DAYS * max(scatter - counted, 0)) * (1 / seen[stretch].sum() + 1 / ahead)
-    sigma = min(math.sqrt(math.log1p(luck) + _drift(days, seen, start, ledger)), WIDEST)
+    sigma = min(math.sqrt(math.log1p(luck) + _drift(days, with_jobs, start, ledger)), WIDEST)
     # A change of the last few days may be a job that comes again, and then next month is like this one.
     may_recur = len(one_offs) > 0 or (start is not None and len(stretch) < 7)
     level = np.where((scores(6) < UNLESS_IT_PASSES) & may_recur, like_this_month, expected)

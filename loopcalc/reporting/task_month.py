@@ -146,6 +146,13 @@ def _ahead(task: Task, evidence: Evidence, name: str | None, ledger: Ledger) -> 
     return Outlook(task.task, task.monthly_budget_usd, bill, None, None, None, (), draws)
 
 
+def _best(task: Task, evidence: Evidence, ahead: Outlook) -> TaskPlan:
+    """The plan for this month's kind of run, at the volume that next month's bill stands for."""
+    volume = ratio(ahead.monthly_cost_usd.expected, optional(Loop.of(task, evidence).outcome.cost_usd))
+    sized = task.replace(monthly_volume=volume) if volume and not task.hand_over_at_budget else task
+    return plan([(sized, evidence)], with_rescues=False)[0]
+
+
 def task_month(
     task: Task, evidence: Evidence, name: str | None, ledger: Ledger, tasks: int, last: Bill | None
 ) -> TaskMonth:
@@ -187,7 +194,7 @@ def task_month(
         planned_runs=sheet.billing.runs * share * sheet.table.looped_share,
         runs=runs,
         mean_attempts=len(now.run) / runs if now and runs else None,
-        best=plan([measured], with_rescues=False)[0] if measured else None,
+        best=_best(*measured, ahead) if measured else None,
         cost_per_passed_usd=ratio(whole, runs * exits["quality"]) if exits else None,
         cost_per_correct_usd=ratio(whole, product(runs, correct)),
         exits=exits,
