@@ -153,7 +153,7 @@ class Ledger:
         """Those with a call in this month or an earlier one. Calls of no task have an empty name."""
         return list(self._by_day["task"].unique())
 
-    @property
+    @cached_property
     def names_tasks(self) -> bool:
         """If not, any call may be any task's."""
         return bool(set(self.tasks) - {"", UNNAMED})

@@ -82,9 +82,8 @@ def _good_enough(search: Search, policies: Sequence[Policy]) -> tuple[Policy, ..
 
     def cost(policy: Policy) -> float:
         """With the people who take what does not pass, and the worth of the results that it falls short by."""
-        task = search.task
-        people = (1 - (policy.pass_rate or 0)) * (task.on_unpassed == "person") * (task.person_cost_usd or 0)
-        forgone = (results(best) - results(policy)) * (task.worth_usd or 0) * (not reach)
+        people = (1 - (policy.pass_rate or 0)) * search.unpassed_usd
+        forgone = 0 if reach else (results(best) - results(policy)) * (search.task.worth_usd or 0)
         return (policy.cost_per_run_usd + people) * _served(search, policy) + forgone
 
     best = min(policies, key=lambda policy: (-results(policy), plainness(policy)))

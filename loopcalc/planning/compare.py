@@ -1,15 +1,16 @@
 """Designs side by side, ranked by the items confirmed done and by what each of those took."""
 
 import math
-from dataclasses import replace
 
 from loopcalc.model.evidence import Inputs
 from loopcalc.model.exits import RISK_CAPS
 from loopcalc.model.latency import Z95, sigma
+from loopcalc.model.task import Task
 from loopcalc.notes import Note
 from loopcalc.planning.forecast import Forecast, forecast
 from loopcalc.planning.loop import Loop, loops
 from loopcalc.planning.verdict import Verdict, verdict
+from loopcalc.progress import counted
 from loopcalc.results import Result, Results, product, ratio, sum_known, unlisted, via
 
 
@@ -49,7 +50,7 @@ class Design(Result):
     """The task whose exits a risk profile has replaced; empty for a design of the user's own."""
 
 
-def design(loop: Loop) -> Design:
+def design(loop: Loop, variant_of: str = "") -> Design:
     task, runs, ahead = loop.task, loop.billing.runs, forecast(loop)
     waits = task.wait_rate * task.waiting_state if loop.evidence.logged is None else math.nan
     spread = sigma(task.wait_p50_ms, task.wait_p95_ms)
@@ -60,7 +61,7 @@ def design(loop: Loop) -> Design:
         mean_wait_ms=mean_wait if waits > 0 and task.wait_p50_ms is not None else None,
         forecast=ahead,
         screening=verdict(loop),
-        variant_of="",
+        variant_of=variant_of,
     )
 
 
@@ -69,15 +70,17 @@ def compare(inputs: Inputs) -> Results[Design]:
     return Results(tuple(sorted(designs, key=lambda each: (-(each.confirmed or 0), each.cost_per_confirmed_usd or 0))))
 
 
+def _under(task: Task, risk: str) -> Task:
+    """With the profile's exits in place of its own. Only ``critical`` sets ``on_unpassed``."""
+    blank = dict.fromkeys(["max_attempts", "time_budget_ms", *["on_unpassed"] * (risk == "critical")])
+    return task.replace(**blank, risk=risk, task=f"{task.task} ({risk})")
+
+
 def under_each_risk(inputs: Inputs) -> Results[Design]:
-    """Each task with the exits of each risk profile in place of its own. Only ``critical`` sets ``on_unpassed``."""
-    blank = {"max_attempts": None, "time_budget_ms": None}
-    profiled = [
-        (task.replace(**blank, **own, risk=risk, task=f"{task.task} ({risk})"), evidence)
-        for task, evidence in inputs
-        for risk in RISK_CAPS
-        for own in [{"on_unpassed": None} if risk == "critical" else {}]
-    ]
-    names = (task.task for task, _ in inputs for _ in RISK_CAPS)
-    designs = zip(map(design, loops(profiled)), names, strict=True)
-    return Results(tuple(replace(each, variant_of=name) for each, name in designs))
+    return Results(
+        tuple(
+            design(Loop.of(_under(task, risk), evidence), variant_of=task.task)
+            for task, evidence in counted(inputs)
+            for risk in RISK_CAPS
+        )
+    )

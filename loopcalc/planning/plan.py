@@ -95,7 +95,7 @@ class Plan(Results[TaskPlan]):
 def _funded(search: Search, funding: Funding | None) -> Choice:
     if funding is None:
         each = [policy for policy in search.policies if policy.allowed and policy.quality]
-        if search.valued and all(search.value_usd(policy) <= policy.cost_per_run_usd for policy in each):
+        if search.valued and all(map(search.loses_to_people, each)):
             return Choice(Note(Kind.PEOPLE_ARE_BETTER), budget_usd=search.idle_usd)
         cheapest = min((policy.cost_per_run_usd / policy.quality for policy in each), default=None)
         return Choice(Note(Kind.NOT_FUNDED, cost=cheapest, worth=search.worth_usd), budget_usd=search.idle_usd)
@@ -175,13 +175,9 @@ def _answer(search: Search, choice: Choice, planned: Forecast, loop: Loop, befor
     if not choice.policy:
         saved = was - search.idle_usd if choice.admitted == 0 else 0
         # Plain code, or a loop that cannot be trusted, is no matter of money.
-        lost = loop if saved > 0 and choice.reason.kind is not Kind.NO_LOOP else before
-        return Note(
-            Kind.NOT_RUN,
-            reason=choice.reason,
-            usd=saved if saved > 0 else None,
-            **lost.billing.more_for_people(before.billing),
-        )
+        for_money = saved > 0 and choice.reason.kind is not Kind.NO_LOOP
+        people = loop.billing.more_for_people(before.billing) if for_money else {"people": None, "people_usd": None}
+        return Note(Kind.NOT_RUN, reason=choice.reason, usd=saved if saved > 0 else None, **people)
     task, correct = planned.inputs, search.counted == "correct"
     results, had = (
         or_nan(planned.correct_per_month if correct else planned.passed_per_month),
@@ -283,10 +279,8 @@ def _shared(searches: list[Search], left_out: list[Choice | None]) -> SharedBudg
     for search, why in pairs:
         if why and search.task.must_serve and why.reason.kind is not Kind.NO_LOOP:
             raise InputError(Note(Kind.MUST_SERVE, task=search.task.task, reason=why.reason))
-    fixed_usd, reasons = (
-        sum(each.idle_usd for each, why in pairs if why),
-        {each.task.task: why.reason for each, why in pairs if why},
-    )
+    fixed_usd = sum(each.idle_usd for each, why in pairs if why)
+    reasons = {each.task.task: why.reason for each, why in pairs if why}
     return SharedBudget([each for each, why in pairs if not why], fixed_usd, reasons)
 
 

@@ -163,12 +163,20 @@ class Search:
         saved = (self.task.search_wrong_rate or 0) * (1 + SMALL_TABLE_ERROR * bool(rough))
         return max((rough or self.today).outcome.wrong_rate, saved)
 
+    @property
+    def unpassed_usd(self) -> float:
+        """What people cost for an item that does not pass, where it goes to them."""
+        return (self.task.person_cost_usd or 0) * (self.task.on_unpassed == "person")
+
     def value_usd(self, policy: Policy) -> float:
         """What a run adds before its bill, against none: its result, and the person whom it spares."""
-        task, person = self.task, self.task.person_cost_usd or 0
         if self.valued:
-            return (policy.net_value_usd or 0) + policy.cost_per_run_usd + person
-        return policy.quality * self.worth_usd + (policy.pass_rate or 0) * person * (task.on_unpassed == "person")
+            return (policy.net_value_usd or 0) + policy.cost_per_run_usd + (self.task.person_cost_usd or 0)
+        return policy.quality * self.worth_usd + (policy.pass_rate or 0) * self.unpassed_usd
+
+    def loses_to_people(self, policy: Policy) -> bool:
+        """Whether everything has a price, and a run does not earn its bill."""
+        return self.valued and self.value_usd(policy) <= policy.cost_per_run_usd
 
     def loop(self, settings: Settings) -> Loop:
         return Loop.of(self.task.what_if(**settings), self.evidence)

@@ -75,8 +75,7 @@ def _options(search: Search) -> Options:
         return (policy.net_value_usd or 0) if search.valued else search.value_usd(policy) / (search.worth_usd or 1)
 
     policies = frontier([each for each in search.policies if each.allowed], lambda each: each.bill_usd or 0, gain)
-    if search.valued and not task.must_serve:
-        policies = [each for each in policies if search.value_usd(each) > each.cost_per_run_usd]
+    policies = [each for each in policies if task.must_serve or not search.loses_to_people(each)]
     if task.min_pass_rate is not None:
         policies = [each for each in policies if (each.pass_rate or 0) >= task.min_pass_rate - 1e-9][:1] or policies[
             -1:

@@ -58,9 +58,8 @@ def _incident(cause: str, was: dict[str, Any], now: dict[str, Any], since: Note)
     return Note({"attempts": Kind.MORE_TRIES, "tokens": Kind.LONGER_CALLS, "price": price}[cause], **figures)
 
 
-def _is_list_price(logged: LoggedRuns, ledger: Ledger, before: Bools, after: Bools) -> bool:
+def _is_list_price(spent: Floats, repriced: Floats, before: Bools, after: Bools) -> bool:
     """Whether most of a rise in price is gone once all runs have the same day's prices."""
-    spent, repriced = (_of_runs(each)["price"] for each in (logged, logged.priced_on(ledger.period.end)))
     return mean(repriced[after]) - mean(repriced[before]) < (mean(spent[after]) - mean(spent[before])) / 2
 
 
@@ -83,7 +82,9 @@ def _incidents(month: TaskMonth, ledger: Ledger) -> Iterator[Action]:
             saves = ahead * (1 - mean(values[before]) / mean(values[after]))
             since = Note(Kind.SINCE, day=ledger.day(start))
             note = _incident(cause, _facts(logged, before), _facts(logged, after), since)
-            if cause == "price" and _is_list_price(logged, ledger, before, after):
+            if cause == "price" and _is_list_price(
+                values, _of_runs(logged.priced_on(ledger.period.end))[cause], before, after
+            ):
                 yield Action(month.task, cause, saves, 0.0, Note(Kind.DEARER_PRICES, **note.values), False)
                 continue
         elif start is None and over > noise and month.actual_cost_usd:

@@ -141,8 +141,8 @@ def _ahead(task: Task, evidence: Evidence, name: str | None, ledger: Ledger) -> 
     """A task that the log lacks is taken at its plan, unless its calls may be among those that have no name."""
     if name is not None:
         return outlook(task.task, [name], ledger, task.monthly_budget_usd, task.hand_over_at_budget)
-    guess = forecast(Loop.of(task, evidence))
-    bill, draws = (guess.monthly_cost_usd, guess.bill_draws) if ledger.names_tasks else (Bill(), None)
+    guess = forecast(Loop.of(task, evidence)) if ledger.names_tasks else None
+    bill, draws = (guess.monthly_cost_usd, guess.bill_draws) if guess else (Bill(), None)
     return Outlook(task.task, task.monthly_budget_usd, bill, None, None, None, (), draws)
 
 

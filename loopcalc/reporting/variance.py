@@ -147,10 +147,8 @@ def causes(
     sheet: Loop, share: float, cells: "pd.DataFrame", attempts: "pd.DataFrame", spent: float
 ) -> dict[str, float]:
     """They add up to the difference from this share of a month's plan: what they leave of it is ``unexplained``."""
-    makeup, plan = (
-        planned(sheet, share, max([sheet.task.cap, *attempts["attempt"]])),
-        sheet.billing.on("expected") * share,
-    )
+    plan = sheet.billing.on("expected") * share
+    makeup = planned(sheet, share, max([sheet.task.cap, *attempts["attempt"]]))
     parts = shapley(makeup, actual(makeup, cells, attempts, sheet.evidence.pricing))
     if sheet.billing.bypass_usd and sheet.task.admit_share < 1:
         parts["bypass"] = makeup.usd() - plan

@@ -11,6 +11,7 @@ from loopcalc.reporting.month import Line, Month
 from loopcalc.reporting.task_month import TaskMonth
 
 MAX_NAMED = 3
+NO_CHANGE = "This report has no change to suggest."
 KEEP = "Other exits would save too little, or give up results that its budget can pay for."
 CAUSES = {
     "volume": ("volume", "more or fewer items than planned"),
@@ -125,7 +126,7 @@ def summary(found: Month) -> list[Block]:
         Text(f"{some(len(found), 'task')}, in US dollars. Days are cut in {found.timezone}.", "note"),
         Tiles(tiles),
         Bullets(list(_doubts(found)), "alert"),
-        Bullets([*lines, *(first or ["This report has no change to suggest."])], "lead"),
+        Bullets([*lines, *(first or [NO_CHANGE])], "lead"),
         Bullets([f"In the whole log: {each}" for each in found.trust.warnings], "note"),
         *([Picture(takeaway, plots.waterfall, steps)] if found.waterfall else []),
     ]
@@ -180,5 +181,5 @@ def actions(found: Month) -> list[Block]:
         Text(_with_actions(found) * any(each.saves_usd for each in found.actions)),
         Text("No saving was found for these tasks:" * bool(unchanged)),
         Bullets(unchanged),
-        Text(note if rows else "" if unchanged else "This report has no change to suggest.", "note"),
+        Text(note if rows else "" if unchanged else NO_CHANGE, "note"),
     ]
