@@ -2,11 +2,10 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
 MONTHLY := data/monthly/tasks.csv --log data/monthly/traces --prices data/prices.csv
-LOWEST := tests/test_install.py tests/test_released.py tests/test_log_traces.py tests/test_browser.py \
-	tests/test_cli.py::test_a_users_own_notebook_runs_and_is_never_overwritten \
-	tests/test_calls.py::test_a_problem_on_many_rows_is_said_once tests/test_sheet.py
+FROM_THE_WHEEL := tests/test_install.py tests/test_released.py tests/test_browser.py \
+	tests/test_cli.py::test_a_users_own_notebook_runs_and_is_never_overwritten
 
-.PHONY: run test lowest app lab lint bench notebooks lock
+.PHONY: run test wheel app lab lint bench notebooks lock
 
 run: .venv/.synced
 	$(BIN)/loopcalc gates data/tasks.csv
@@ -18,18 +17,16 @@ run: .venv/.synced
 test: .venv/.synced
 	$(BIN)/pytest --nbval --nbval-current-env
 
-# The wheel, with the lowest versions that pyproject.toml allows. The tests run in a copy that has no loopcalc/ to import.
-lowest: | $(UV)
-	rm -rf .lowest
-	$(UV) build --quiet --wheel --out-dir .lowest/dist
-	$(UV) venv --quiet --python 3.11 .lowest/venv
-	$(UV) pip install --quiet --python .lowest/venv --no-compile-bytecode --resolution lowest-direct \
-		--requirements pyproject.toml .lowest/dist/*.whl
-	$(UV) pip install --quiet --python .lowest/venv --no-compile-bytecode \
-		hypothesis openpyxl opentelemetry-exporter-otlp-proto-common opentelemetry-sdk playwright pyarrow pytest
-	bin="$$PWD/.lowest/venv/bin" && copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && \
-		cp -R benchmarks data notebooks tests environment.yml pyproject.toml "$$copy" && cd "$$copy" && \
-		"$$bin/loopcalc" --help >/dev/null && LOOPCALC_LOWEST=1 "$$bin/pytest" -q $(LOWEST)
+# The tests run in a copy that has no loopcalc/ to import.
+wheel: | $(UV)
+	rm -rf .wheel
+	$(UV) build --quiet --wheel --out-dir .wheel/dist
+	$(UV) venv --quiet --python $(PYTHON) .wheel/venv
+	$(UV) pip install --quiet --python .wheel/venv --no-compile-bytecode --constraints requirements.lock \
+		.wheel/dist/*.whl hypothesis playwright pytest
+	bin="$$PWD/.wheel/venv/bin" && copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && \
+		cp -R benchmarks data notebooks tests pyproject.toml "$$copy" && cd "$$copy" && \
+		"$$bin/loopcalc" --help >/dev/null && LOOPCALC_WHEEL=1 "$$bin/pytest" -q $(FROM_THE_WHEEL)
 
 app: .venv/.synced
 	$(BIN)/loopcalc app . $(OPTIONS)
@@ -51,7 +48,7 @@ notebooks: .venv/.synced
 		--ExecutePreprocessor.store_widget_state=False notebooks/*.ipynb
 
 lock: | $(UV)
-	$(UV) pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header \
+	$(UV) pip compile --quiet --universal --upgrade --python-version 3.15 --no-annotate --no-header \
 		pyproject.toml --group dev --output-file requirements.lock
 
 .venv/.synced: pyproject.toml requirements.lock | $(UV)

@@ -7,34 +7,37 @@ from typing import Any
 
 from loopcalc import progress
 from loopcalc.errors import InputError
-from loopcalc.logs import audit as _audit
-from loopcalc.logs import backtest as _backtest
-from loopcalc.logs import observe as _observe
-from loopcalc.logs.log import Log
-from loopcalc.model.costs import Pricing
-from loopcalc.model.evidence import Evidence, Inputs
-from loopcalc.model.judge import Labels
-from loopcalc.model.prices import Prices
-from loopcalc.model.task import Basis, Task, logged_names, name_key
 from loopcalc.notes import Doubt, Kind, Note
-from loopcalc.planning import compare as _compare
-from loopcalc.planning import forecast as _forecast
-from loopcalc.planning import judge as _judge
-from loopcalc.planning import plan as _plan
-from loopcalc.planning import sensitivity as _sensitivity
-from loopcalc.planning.loop import forget_tables, loops
-from loopcalc.planning.verdict import screen
 from loopcalc.results import Results
-from loopcalc.sheets.labels import read_labels
-from loopcalc.sheets.prices import as_prices
-from loopcalc.sheets.table import StrPath
-from loopcalc.sheets.tasks import read_tasks, write_tasks
+lazy from loopcalc.logs import audit as _audit
+lazy from loopcalc.logs import backtest as _backtest
+lazy from loopcalc.logs import observe as _observe
+lazy from loopcalc.logs.draft import draft
+lazy from loopcalc.logs.log import Log
+lazy from loopcalc.logs.mapping import read_mapping
+lazy from loopcalc.logs.reading import load
+lazy from loopcalc.model.costs import Pricing
+lazy from loopcalc.model.evidence import Evidence, Inputs
+lazy from loopcalc.model.judge import Labels
+lazy from loopcalc.model.prices import Prices
+lazy from loopcalc.model.task import Basis, Task, logged_names, name_key
+lazy from loopcalc.planning import compare as _compare
+lazy from loopcalc.planning import forecast as _forecast
+lazy from loopcalc.planning import judge as _judge
+lazy from loopcalc.planning import plan as _plan
+lazy from loopcalc.planning import sensitivity as _sensitivity
+lazy from loopcalc.planning.loop import forget_tables, loops
+lazy from loopcalc.planning.verdict import screen
+lazy from loopcalc.sheets.labels import read_labels
+lazy from loopcalc.sheets.prices import as_prices
+lazy from loopcalc.sheets.table import StrPath
+lazy from loopcalc.sheets.tasks import read_tasks, write_tasks
 
-Sheet = StrPath | Task | Iterable[Task] | None
-LogSource = Any
+type Sheet = StrPath | Task | Iterable[Task] | None
+type LogSource = Any
 """A ``Log``, or anything that ``read_log`` takes."""
-LabelSource = StrPath | Sequence[Labels] | None
-PriceSource = StrPath | Prices | None
+type LabelSource = StrPath | Sequence[Labels] | None
+type PriceSource = StrPath | Prices | None
 
 
 def read_log(source: LogSource, *, mapping: StrPath | None = None, prices: PriceSource = None) -> Log:
@@ -62,10 +65,6 @@ def read_log(source: LogSource, *, mapping: StrPath | None = None, prices: Price
     if isinstance(source, Log):
         own = as_prices(prices)
         return source if own in (None, source.prices) else source.under(own)
-    # Imported here, so that only a command that reads a log waits for DuckDB.
-    from loopcalc.logs.mapping import read_mapping
-    from loopcalc.logs.reading import load
-
     return load(source, read_mapping(mapping), as_prices(prices) or Prices())
 
 
@@ -209,8 +208,6 @@ def observe(log: LogSource, *, save: StrPath | None = None) -> _observe.Observat
     """
     read = read_log(log)
     if save is not None:
-        from loopcalc.logs.draft import draft
-
         write_tasks(as_tasks(None, read) and draft(read), save)
     return _observe.observe(read)
 

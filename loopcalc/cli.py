@@ -10,12 +10,12 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from loopcalc import api, formatting, reporting, workbook
-from loopcalc.display import terminal
-from loopcalc.display.pages import page
 from loopcalc.errors import InputError
 from loopcalc.model.task import Basis
-from loopcalc.sheets.tasks import write_tasks
+lazy from loopcalc import api, formatting, reporting, workbook
+lazy from loopcalc.display import terminal
+lazy from loopcalc.display.pages import page
+lazy from loopcalc.sheets.tasks import write_tasks
 
 app = typer.Typer(
     no_args_is_help=True,

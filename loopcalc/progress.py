@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+
+lazy from rich.console import Console
+lazy from rich.progress import Progress
 
 QUIET_S = 2.0
 PAUSE_S = 1.0
 """Work that begins so soon after other work ended is a further step of one job."""
-Item = TypeVar("Item")
 
 
 @dataclass
@@ -31,7 +32,7 @@ def follow(done: Callable[[], float | None]) -> None:
         _job.done = done
 
 
-def counted(items: Sequence[Item]) -> Iterator[Item]:
+def counted[Item](items: Sequence[Item]) -> Iterator[Item]:
     at = 0
     follow(lambda: at / len(items) if items else None)
     for item in items:
@@ -60,9 +61,6 @@ def shown(step: str) -> Iterator[None]:
 def _draw(step: str, over: threading.Event) -> None:
     if over.wait(max(_job.began + QUIET_S - time.monotonic(), 0.1)):
         return
-    from rich.console import Console
-    from rich.progress import Progress
-
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(step, total=None)
         while not over.wait(0.1):

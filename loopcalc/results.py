@@ -4,12 +4,12 @@ import math
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Literal, dataclass_transform
 
 import numpy as np
+lazy import pandas as pd
 
-if TYPE_CHECKING:
-    import pandas as pd
+lazy from loopcalc.display import html, pages
 
 MAX_REPR = 240
 ROW_NAMES = ("gate", "input", "rescue", "kind")
@@ -59,14 +59,12 @@ class Result:
         """The command's JSON."""
         return {each.name: _plain(getattr(self, each.name)) for each in fields(self) if each.repr}  # type: ignore[arg-type]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Every figure of ``to_dict``, under dotted names such as ``gates.cost.value``.
 
         There is a row for each task; for each of its findings in an audit, and of its inputs in a sensitivity.
         What holds for all tasks, such as ``total``, stands in every row.
         """
-        import pandas as pd
-
         whole = self.to_dict()
         entries = whole.pop("tasks", None) or [{}]
         inner = (self[0] if isinstance(self, Results) and self else self).ROWS
@@ -84,15 +82,10 @@ class Result:
         return f"{type(self).__name__}({textwrap.shorten(', '.join(figures), MAX_REPR, placeholder=' ...')})"
 
     def _repr_html_(self) -> str:
-        from loopcalc.display import html, pages
-
         return html.with_pictures(pages.page(self))
 
 
-Entry = TypeVar("Entry", bound=Result)
-
-
-class Results(Result, Sequence[Entry], Generic[Entry]):
+class Results[Entry: Result](Result, Sequence[Entry]):
     """A result for each task."""
 
     tasks: tuple[Entry, ...]

@@ -5,7 +5,7 @@ Every string in a block is plain text; the renderers do all escaping.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from loopcalc import formatting
 from loopcalc.display.frame import Frame
@@ -73,11 +73,10 @@ class Grid:
     total: Sequence[Cell] | None = None
 
 
-Row = TypeVar("Row")
-Columns = Mapping[str, Callable[[Row], Cell]]
+type Columns[Row] = Mapping[str, Callable[[Row], Cell]]
 
 
-def grid(items: Iterable[Row], columns: Columns[Row], total: Sequence[Cell] | None = None) -> Grid:
+def grid[Row](items: Iterable[Row], columns: Columns[Row], total: Sequence[Cell] | None = None) -> Grid:
     return Grid(list(columns), [[cell(item) for cell in columns.values()] for item in items], total)
 
 
@@ -93,7 +92,7 @@ class Picture:
     """A figure under its takeaway. Users' text stays out of the figure, so any script shows properly."""
 
     takeaway: str
-    draw: Callable[["Axes", Any], Frame]
+    draw: Callable[[Axes, Any], Frame]
     data: Any
 
 
@@ -102,7 +101,7 @@ class Detail:
     """Shown on request: folded in a page, and in the terminal only with ``--detail``. It holds no picture."""
 
     title: str
-    items: Sequence["Block"]
+    items: Sequence[Block]
 
 
 Block = Heading | Text | Bullets | Grid | Tiles | Picture | Detail

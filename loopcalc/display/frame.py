@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+lazy from matplotlib.ticker import MaxNLocator
+
 WIDTH_PX, HEIGHT_PX, PHONE_PX = 580, 280, 400
 STEPS = (1, 2, 2.5, 5, 10)
 INK, GREY = "#1c2430", "#7b8696"
@@ -62,8 +64,6 @@ class Axis:
 
     def marks(self, most: int) -> list[tuple[float, str]]:
         """Where each tick is, and what it says."""
-        from matplotlib.ticker import MaxNLocator
-
         if isinstance(self.ticks, tuple):
             return list(enumerate(self.ticks))
         locator = MaxNLocator(most * (1 + self.whole), integer=self.whole or self.log, min_n_ticks=1, steps=STEPS)

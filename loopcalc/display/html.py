@@ -21,6 +21,7 @@ from loopcalc.display.blocks import (
     is_empty,
 )
 from loopcalc.display.frame import WIDTH_PX
+lazy from loopcalc.display.canvas import Canvas
 
 STYLE = f"<style>{files(__package__).joinpath('style.css').read_text('utf-8')}</style>"
 SIGNS = {"pass": "\u2713", "fail": "\u2717", "unknown": "?"}
@@ -111,8 +112,6 @@ def stretches(blocks: Iterable[Block]) -> Iterator[tuple[list[Block], Picture | 
 
 def with_pictures(blocks: Iterable[Block]) -> str:
     """One piece of HTML that holds its own style and pictures."""
-    from loopcalc.display.canvas import Canvas
-
     parts = [STYLE]
     for run, picture in stretches(blocks):
         parts.append(markup(run))

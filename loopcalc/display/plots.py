@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.lines import Line2D
+lazy from matplotlib.patches import PathPatch
+lazy from matplotlib.path import Path
 
 from loopcalc import formatting
 from loopcalc.display.frame import FILLS, LINES, Axis, Frame, roomy
@@ -16,9 +19,6 @@ from loopcalc.planning.sensitivity import Sensitivity
 from loopcalc.planning.shared_budget import Portfolio
 from loopcalc.planning.verdict import Region
 from loopcalc.reporting.month import Month
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MAX_SWINGS = 8
 
@@ -39,23 +39,18 @@ def _time_axis(label: str, most_ms: float) -> tuple[Axis, float]:
     return Axis(f"{label} ({unit})", 0, roomy(most_ms / size), _short), size
 
 
-def _boxes(axes: "Axes", fill: str, boxes: Sequence[tuple[float, float, float, float]]) -> None:
+def _boxes(axes: Axes, fill: str, boxes: Sequence[tuple[float, float, float, float]]) -> None:
     """Boxes from left, right, bottom and top, as one shape: far quicker than a bar for each."""
-    from matplotlib.patches import PathPatch
-    from matplotlib.path import Path
-
     corners = [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, x1, y0, y1 in boxes if x0 != x1 and y0 != y1]
     if corners:
         axes.add_artist(PathPatch(Path.make_compound_path_from_polys(np.array(corners)), **FILLS[fill]))
 
 
-def _line(axes: "Axes", style: str, xs: Sequence[float], ys: Sequence[float]) -> None:
-    from matplotlib.lines import Line2D
-
+def _line(axes: Axes, style: str, xs: Sequence[float], ys: Sequence[float]) -> None:
     axes.add_artist(Line2D(xs, ys, **LINES[style]))
 
 
-def _stacked(axes: "Axes", layers: Sequence[tuple[str, str, Sequence[float]]], x: str, y: Axis) -> Frame:
+def _stacked(axes: Axes, layers: Sequence[tuple[str, str, Sequence[float]]], x: str, y: Axis) -> Frame:
     below = np.zeros(len(layers[0][2]))
     for _, fill, heights in layers:
         _boxes(
@@ -71,7 +66,7 @@ def _stacked(axes: "Axes", layers: Sequence[tuple[str, str, Sequence[float]]], x
     )
 
 
-def region(axes: "Axes", found: Region) -> Frame:
+def region(axes: Axes, found: Region) -> Frame:
     low = 10.0 ** (math.floor(math.log10(max(found.sheet_volume, 10))) - 1)
     low, high = (
         min(low, 10.0 ** math.floor(math.log10(max(found.volume, 1)))),
@@ -96,7 +91,7 @@ def region(axes: "Axes", found: Region) -> Frame:
     return Frame(x, Axis("volume (items a month)", low, high, _short, log=True), (*legend, ("this task", "today")))
 
 
-def wait(axes: "Axes", forecast: Forecast) -> Frame:
+def wait(axes: Axes, forecast: Forecast) -> Frame:
     waits, shares = forecast.wait_curve()
     limits = [("limit", forecast.inputs.tolerated_latency_ms), ("guide", forecast.max_latency_ms)]
     near = [ms for _, ms in limits if ms is not None and ms < 3 * waits[-1]]
@@ -113,13 +108,13 @@ def wait(axes: "Axes", forecast: Forecast) -> Frame:
     return Frame(x, Axis("runs finished", 0, 1.04, formatting.percent), (("p95", "today"), *shown))
 
 
-def exits(axes: "Axes", forecast: Forecast) -> Frame:
+def exits(axes: Axes, forecast: Forecast) -> Frame:
     fills = {"quality": "good", "no_progress": "other", "cap": "bad", "time_budget": "more"}
     layers = [(name, fill, [each.exits[name] or 0 for each in forecast.attempts]) for name, fill in fills.items()]
     return _stacked(axes, layers, "attempt in which the run ends", Axis("share of runs", 0, 1, formatting.percent))
 
 
-def passes(axes: "Axes", forecast: Forecast) -> Frame:
+def passes(axes: Axes, forecast: Forecast) -> Frame:
     attempts = forecast.attempts
     layers = [("passed", "plain", [each.passed or 0 for each in attempts])]
     if forecast.correct_rate is not None:
@@ -130,14 +125,14 @@ def passes(axes: "Axes", forecast: Forecast) -> Frame:
     return _stacked(axes, layers, "attempt", Axis("share of runs", 0, 1, formatting.percent))
 
 
-def designs(axes: "Axes", found: Sequence[Design]) -> Frame:
+def designs(axes: Axes, found: Sequence[Design]) -> Frame:
     done = [design.confirmed_rate or 0 for design in found]
     rest = [0 if design.confirmed_rate is None else 1 - design.confirmed_rate for design in found]
     layers = [("confirmed done", "good", done), ("not confirmed", "bad", rest)]
     return _stacked(axes, layers, "design, numbered as in the table", Axis("share of items", 0, 1, formatting.percent))
 
 
-def tornado(axes: "Axes", found: tuple[Sensitivity, str]) -> Frame:
+def tornado(axes: Axes, found: tuple[Sensitivity, str]) -> Frame:
     result, figure = found
     centre = getattr(result, figure) or 0
     moved = [(swing.input, getattr(swing, figure)) for swing in result.biggest(figure)[:MAX_SWINGS]]
@@ -162,7 +157,7 @@ def tornado(axes: "Axes", found: tuple[Sensitivity, str]) -> Frame:
     )
 
 
-def frontier(axes: "Axes", found: tuple[TaskPlan, str]) -> Frame:
+def frontier(axes: Axes, found: tuple[TaskPlan, str]) -> Frame:
     plan, figure = found
     marked = {"today": [plan.today], "chosen": [plan.chosen]}
     groups = {"dots": plan.others, "main": plan.frontier if figure == "cost_per_run_usd" else (), **marked}
@@ -194,7 +189,7 @@ def frontier(axes: "Axes", found: tuple[TaskPlan, str]) -> Frame:
     return Frame(x, y, tuple((name, style) for style, name in names.items() if points[style]))
 
 
-def budget(axes: "Axes", portfolio: Portfolio) -> Frame:
+def budget(axes: Axes, portfolio: Portfolio) -> Frame:
     budgets, results = zip(*portfolio.curve, strict=True)
     # The curve is flat only past the budget that is enough; short of that, the axis ends with it.
     whole = budgets[-1] >= portfolio.enough_usd * (1 - 1e-9)
@@ -209,7 +204,7 @@ def budget(axes: "Axes", portfolio: Portfolio) -> Frame:
     return Frame(x, y, (("best plan at each budget", "main"), ("this budget", "chosen"), ("after a 20% cut", "limit")))
 
 
-def waterfall(axes: "Axes", found: tuple[float, dict[str, float], float]) -> Frame:
+def waterfall(axes: Axes, found: tuple[float, dict[str, float], float]) -> Frame:
     """From the plan, through each named cause, to the actual."""
     planned, causes, actual = found
     levels = np.cumsum([planned, *causes.values()])
@@ -231,7 +226,7 @@ def _month(month: Month, most: float, legend: Sequence[tuple[str, str]]) -> Fram
     return Frame(days, Axis("USD", 0, most * 1.1 or 1, _dollars), tuple(legend))
 
 
-def running(axes: "Axes", month: Month) -> Frame:
+def running(axes: Axes, month: Month) -> Frame:
     days, limit = range(month.first_day, month.last_day + 1), month.total.monthly_budget_usd
     projected = month.total.projected_cost_usd or 0
     _line(axes, "main", [days[0] - 1, *days], [0, *(month.running_usd[day - 1] for day in days)])
@@ -245,7 +240,7 @@ def running(axes: "Axes", month: Month) -> Frame:
     return _month(month, max(projected, limit or 0), legend)
 
 
-def daily(axes: "Axes", month: Month) -> Frame:
+def daily(axes: Axes, month: Month) -> Frame:
     spent, limit = [usd or 0 for usd in month.daily_usd], month.daily_budget_usd
     _boxes(axes, "good", [(day - 0.38, day + 0.38, 0, usd) for day, usd in enumerate(spent, 1)])
     _line(axes, "limit", [0, month.days + 1] * (limit is not None), [limit or 0] * 2 * (limit is not None))

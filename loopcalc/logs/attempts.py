@@ -1,6 +1,7 @@
 """From the table of calls to each task's ``LoggedRuns``."""
 
 from dataclasses import fields
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ def by_task(db: Database, votes: str | None) -> dict[str, tuple[LoggedRuns, Read
 
     by_name = {}
     bounds = [*np.flatnonzero(_changes(columns["task"])), len(run)]
-    for part in map(slice, bounds, bounds[1:]):
+    for part in starmap(slice, pairwise(bounds)):
         own = _taken(columns, part)
         task = names[int(own["task"][0])]
         reading = verdicts.read(db, task, own, votes)

@@ -46,7 +46,7 @@ class Database:
     """Of a fork, which keeps the folder alive."""
 
     @classmethod
-    def new(cls) -> "Database":
+    def new(cls) -> Database:
         """In memory up to a limit, then in a private temporary folder that goes when the log does."""
         folder = Path(tempfile.mkdtemp(prefix="loopcalc-"))
         connection = duckdb.connect(
@@ -64,7 +64,7 @@ class Database:
         connection.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
         return cls(connection, folder)
 
-    def fork(self) -> "Database":
+    def fork(self) -> Database:
         """The same rows and the notes so far, with temporary tables of its own: one for each way to price them."""
         connection = self.connection.cursor()
         connection.execute("SET enable_progress_bar = false; SET python_enable_replacements = false")

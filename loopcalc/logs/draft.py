@@ -89,7 +89,7 @@ def _tokens(stage: str, rows: list[dict[str, Any]], logged: LoggedRuns) -> dict[
     attempts, opening = len(logged.attempt), input / len(logged.attempt)
     if stage == "generation":
         first = sum(row["input"] for row in rows if row["attempt"] == 1) / logged.runs
-        growth = round((input - first * attempts) / max((logged.attempt - 1).sum(), 1))
+        growth = round((input - first * attempts) / max(int((logged.attempt - 1).sum()), 1))
         opening = first if growth > 0 else opening
         columns |= {
             "context_growth_tokens": growth if growth > 0 else None,

@@ -93,7 +93,7 @@ class _Rule(NamedTuple):
     """SQL for whether the value, written ``{0}``, is in range."""
 
 
-def _rule(name: str, layout: "Layout") -> _Rule:
+def _rule(name: str, layout: Layout) -> _Rule:
     text = f"t_{name}"
     if name in VERDICTS and name in layout.guessed:
         text = f"unlisted({text})"
@@ -133,7 +133,7 @@ def _rule(name: str, layout: "Layout") -> _Rule:
     return _Rule(f"CASE WHEN strlen({text}) <= 7 AND {text} IN ({_NOTHING}) THEN NULL ELSE {value} END")
 
 
-def _value(name: str, layout: "Layout") -> str:
+def _value(name: str, layout: Layout) -> str:
     value, _, fits = _rule(name, layout)
     return f"CASE WHEN {fits.format(value)} THEN {value} END" if name in layout.guessed else value
 
@@ -163,14 +163,14 @@ END;
 """
 
 
-def typed(texts: "Texts", layout: "Layout") -> str:
+def typed(texts: Texts, layout: Layout) -> str:
     """Beside each ``t_field`` of a query, the field itself; NULL for the fields that it lacks."""
     names = dict.fromkeys([*(SCORE if layout.table == "scores" else (*SPAN, *INNER)), *texts.present])
     values = (_value(name, layout) if name in texts.present else f"NULL::{_TYPES[kind(name)]}" for name in names)
-    return f"SELECT *, {', '.join(map('{} AS {}'.format, values, names))} FROM ({texts.query})"
+    return f"SELECT *, {', '.join(map('{} AS {}'.format, values, names, strict=True))} FROM ({texts.query})"
 
 
-def checks(texts: "Texts", layout: "Layout") -> list[tuple[str, str, str]]:
+def checks(texts: Texts, layout: Layout) -> list[tuple[str, str, str]]:
     """Over ``typed``: a field, when it is wrong, and SQL for what to say."""
     found = []
     for name in texts.present:

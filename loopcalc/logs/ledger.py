@@ -7,19 +7,17 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
+lazy import pandas as pd
 
 from loopcalc.errors import InputError, did_you_mean
 from loopcalc.logs.log import UNNAMED, Log
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.prices import DAY_S
 from loopcalc.model.runs import Floats, Ints
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 EARLIER_MONTHS = 11
 BUSY = 12
@@ -41,7 +39,7 @@ class Period:
     zone: ZoneInfo
 
     @classmethod
-    def named(cls, month: object, timezone: str) -> "Period":
+    def named(cls, month: object, timezone: str) -> Period:
         if not (match := re.fullmatch(r"([12]\d{3})-(0?[1-9]|1[0-2])", str(month).strip())):
             raise InputError(f"month: {month!r} is not a month. Write it as YYYY-MM, such as 2026-11.")
         zones = {name.lower(): name for name in available_timezones()}
@@ -58,7 +56,7 @@ class Period:
     def days(self) -> int:
         return calendar.monthrange(self.first.year, self.first.month)[1]
 
-    def shifted(self, months: int) -> "Period":
+    def shifted(self, months: int) -> Period:
         year, month = divmod(self.first.year * 12 + self.first.month - 1 + months, 12)
         return Period(date(year, month + 1, 1), self.zone)
 
@@ -109,7 +107,7 @@ class Ledger:
         return float(first), float(last), int(undated), float(usd)
 
     @cached_property
-    def next_prices(self) -> "Ledger":
+    def next_prices(self) -> Ledger:
         """The same calls at the prices of next month's first day."""
         log = self.log.priced_on(datetime.combine(self.period.shifted(1).first, time(), UTC))
         return self if log is self.log else Ledger(log, self.period)
@@ -137,7 +135,7 @@ class Ledger:
         return np.searchsorted(self._edges, seconds, "right") - 1
 
     @cached_property
-    def _by_day(self) -> "pd.DataFrame":
+    def _by_day(self) -> pd.DataFrame:
         return self.log.query(
             f"""SELECT coalesce(task, '') AS task, day, count(*) AS calls,
                 count(DISTINCT run_id) + count_if(run_id ISNULL) AS runs,
@@ -212,7 +210,7 @@ class Ledger:
         return float(self.seen[self.month].mean())
 
     @cached_property
-    def cells(self) -> "pd.DataFrame":
+    def cells(self) -> pd.DataFrame:
         """The month's calls by task, attempt (0 outside a loop), stage and model."""
         return self._in_month(
             """coalesce(attempt, 0) AS attempt, stage, model, count(*) AS calls, count_if(unpriced) AS unpriced,
@@ -224,14 +222,14 @@ class Ledger:
         )
 
     @cached_property
-    def attempts(self) -> "pd.DataFrame":
+    def attempts(self) -> pd.DataFrame:
         """By task and attempt: how many were made in the month, and on how many items."""
         return self._in_month(
             "attempt, count(DISTINCT run_id) AS made, count(DISTINCT coalesce(item_id, run_id)) AS items",
             "attempt IS NOT NULL",
         )
 
-    def _in_month(self, columns: str, condition: str) -> "pd.DataFrame":
+    def _in_month(self, columns: str, condition: str) -> pd.DataFrame:
         return self.log.query(
             f"SELECT coalesce(task, '') AS task, {columns} FROM {self._dated} "
             f"WHERE {condition} AND moment >= $1 AND moment < $2 GROUP BY ALL ORDER BY ALL",

@@ -70,11 +70,11 @@ class Log:
     files: tuple[Path, ...]
     prices: Prices
     readings: Mapping[str, Reading]
-    under: "Callable[[Prices], Log]"
+    under: Callable[[Prices], Log]
     """The same calls under other prices."""
     _attempts: Mapping[str, LoggedRuns]
-    _database: "Database"
-    _on_day: "Callable[[datetime], Database]"
+    _database: Database
+    _on_day: Callable[[datetime], Database]
     _lock: Lock = field(default_factory=Lock)
 
     def __repr__(self) -> str:
@@ -97,12 +97,12 @@ class Log:
             raise InputError(f"The log has no task named {task}.{did_you_mean(task, self.tasks)}")
         return self._attempts[task]
 
-    def priced_on(self, day: datetime) -> "Log":
+    def priced_on(self, day: datetime) -> Log:
         """With ``calls`` at the prices of this day."""
         database = self._on_day(day)
         return self if database is self._database else replace(self, _database=database)
 
-    def query(self, sql: str, params: Sequence[object] | Mapping[str, object] = ()) -> "pd.DataFrame":
+    def query(self, sql: str, params: Sequence[object] | Mapping[str, object] = ()) -> pd.DataFrame:
         """Run DuckDB SQL over ``calls``, which has a row per call or verdict.
 
         ``cost_usd`` is a DECIMAL, so that its sums do not depend on the order of the rows.

@@ -27,19 +27,19 @@ class Lookup(NamedTuple):
 class _Sql(str):
     """Arithmetic that writes itself down, so that ``charge`` serves SQL as it does arrays."""
 
-    def _with(self, operator: str, other: object) -> "_Sql":
+    def _with(self, operator: str, other: object) -> _Sql:
         return _Sql(f"({self} {operator} {other})")
 
-    def __add__(self, other: object) -> "_Sql":
+    def __add__(self, other: object) -> _Sql:
         return self._with("+", other)
 
-    def __sub__(self, other: object) -> "_Sql":
+    def __sub__(self, other: object) -> _Sql:
         return self._with("-", other)
 
-    def __mul__(self, other: object) -> "_Sql":
+    def __mul__(self, other: object) -> _Sql:
         return self._with("*", other)
 
-    def __truediv__(self, other: object) -> "_Sql":
+    def __truediv__(self, other: object) -> _Sql:
         return self._with("/", other)
 
 

@@ -129,7 +129,7 @@ def nested(name: str, values: Values, mapping: Mapping, problems: list[str], db:
     for number, value in flat(name, values, problems):
         try:
             groups = list(_walk([value], "", mapping, wanted))
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except AttributeError, KeyError, TypeError, ValueError:
             groups, value = [], {"broken": True}
         if "resourceMetrics" in value:
             db.pass_over(1, Kind.METRICS)

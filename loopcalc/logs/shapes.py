@@ -5,6 +5,7 @@ turns round its tools, calls side by side, a fixed chain of prompts and a pass o
 """
 
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -109,7 +110,7 @@ def find_loops(db: Database) -> None:
     position, number, task = map(columns.pop, ("position", "number", "task"))
     attempt, judges = np.ones(len(task), np.int64), np.zeros(len(task), bool)
     bounds = [*np.flatnonzero(np.append(True, task[1:] != task[:-1])), len(task)]
-    for part in map(slice, bounds, bounds[1:]):
+    for part in starmap(slice, pairwise(bounds)):
         own = {name: column[part] for name, column in columns.items()}
         own["run"] = np.cumsum(np.append(False, own["run"][1:] != own["run"][:-1]))
         attempt[part], judges[part] = _numbered(db, _Calls(**own), number[part], steps)

@@ -97,7 +97,7 @@ def reading(name: str) -> Iterator[None]:
     cell_limit = csv.field_size_limit(2 * records.MAX_LINE_BYTES)
     try:
         yield
-    except (EOFError, zlib.error, gzip.BadGzipFile):
+    except EOFError, zlib.error, gzip.BadGzipFile:
         raise InputError(f"{name}: the compressed file is cut short or damaged. Export it again.") from None
     except OSError as error:
         raise InputError(f"{name}: {error.strerror or error}.") from None
@@ -107,7 +107,7 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(f"{name}: this is nested too deeply to be a log.") from None
     except duckdb.OutOfMemoryException:
         raise InputError(f"{name}: there is too little memory or temporary disk to read this.") from None
-    except (csv.Error, duckdb.Error):
+    except csv.Error, duckdb.Error:
         # Their messages quote the file, which may hold prompts.
         raise InputError(f"{name}: the file is cut short, damaged or not a log. Export it again.") from None
     finally:
@@ -161,8 +161,7 @@ def _text(path: Path, suffix: str, zipped: bool, name: str, mapping: Mapping, db
         is_array = opening.lstrip().startswith(b"[")
         if not zipped:
             file.seek(max(path.stat().st_size - OPENING_BYTES, 0))
-        # Before version 2, DuckDB takes a gzip file that is cut short for a whole one.
-        if not zipped or is_array or duckdb.__version__.startswith("1."):
+        if not zipped or is_array:
             for more in iter(lambda: file.read(1 << 24), b""):
                 ending = ending[-OPENING_BYTES:] + more if zipped else more
     encoding = "utf-8" if opening.isascii() and b"\0" not in opening else table.encoding_of(opening)
@@ -170,7 +169,7 @@ def _text(path: Path, suffix: str, zipped: bool, name: str, mapping: Mapping, db
     if not (start := head.lstrip()[:1]):
         return []
 
-    # DuckDB also drops a huge last line of CSV, and takes an array that is cut short for a whole one.
+    # DuckDB drops a huge last line of CSV, and takes an array that is cut short for a whole one.
     size = path.stat().st_size
     if suffix in (".csv", ".tsv") or (start not in "{[" and not suffix.endswith(("json", "jsonl"))):
         header = table.find_text_header(head, mapping.header_words)

@@ -63,7 +63,7 @@ def _from_retries(db: Database, task: str, own: dict[str, Any], last: Bools) -> 
     """The verdicts of a loop that logs none. At the cap only an error tells, if the loop gives up with one."""
     error, at_cap = own["error"] & last, own["attempt"] == own["attempt"].max()
     raises = error[at_cap].mean() > max(RAISES, 3 * error[last & ~at_cap].mean())
-    passed = np.where(error | ~last, 0.0, np.where(at_cap & ~raises, np.nan, 1.0))
+    passed: Floats = np.where(error | ~last, 0.0, np.where(at_cap & ~raises, np.nan, 1.0))
     unknown = int(np.isnan(passed).sum()) or None
     db.doubt(True, Kind.VERDICTS_FROM_RETRIES, task, cap=own["attempt"].max(), unknown=unknown, raises=bool(raises))
     return passed

@@ -5,8 +5,9 @@ from functools import lru_cache
 from itertools import accumulate
 
 import numpy as np
+lazy from scipy.special import ndtr
 
-from loopcalc.model.latency import lognormal, normals
+from loopcalc.model.latency import Scores, lognormal, normals
 from loopcalc.model.runs import Cells, Floats, Ints, or_nan, spread
 from loopcalc.model.task import Task
 
@@ -18,7 +19,7 @@ def is_agent(task: Task) -> bool:
     return task.turns_p50 is not None or task.turns_p95 is not None or task.max_turns is not None
 
 
-def turns_needed(task: Task, z: Floats) -> Floats | None:
+def turns_needed(task: Task, z: Scores) -> Floats | None:
     """Lognormal through p50 and p95, rounded, and at least 1. A run that needs more than the limit does not finish."""
     if task.max_turns is None or task.turns_p50 is None or task.turns_p95 is None:
         return None
@@ -49,10 +50,8 @@ def _durations(turn: Pair, tool: Pair, most: int) -> Floats:
     return np.sort([spread(ms, LEVELS) for ms in accumulate(each)], axis=1)
 
 
-def duration_ms(task: Task, used: Ints | None, z: Floats) -> Cells:
+def duration_ms(task: Task, used: Ints | None, z: Scores) -> Cells:
     """The time of runs with these numbers of turns, at the normal scores ``z``."""
-    from scipy.special import ndtr
-
     if used is None or task.max_turns is None:
         return math.nan
     table = _durations((task.turn_p50_ms, task.turn_p95_ms), _tool(task), task.max_turns)

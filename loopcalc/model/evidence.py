@@ -36,13 +36,13 @@ class Evidence:
     """Where several models ran on the same inputs. ``logged`` then has the runs of the first of them."""
     volume: Volume | None = None
 
-    def priced_on(self, day: datetime) -> "Evidence":
+    def priced_on(self, day: datetime) -> Evidence:
         return replace(self, pricing=replace(self.pricing, when=day))
 
-    def with_runs(self, logged: LoggedRuns) -> "Evidence":
+    def with_runs(self, logged: LoggedRuns) -> Evidence:
         return self._with_current_runs(logged)._with_labels_in_mix()
 
-    def _with_labels_in_mix(self) -> "Evidence":
+    def _with_labels_in_mix(self) -> Evidence:
         """Labels with another share of passes than the log's were picked by verdict, which biases their rates."""
         if not (self.labels and self.logged) or not (judged := np.isfinite(self.logged.passed)).any():
             return self
@@ -59,7 +59,7 @@ class Evidence:
         note = Note(Kind.LABELS_BY_VERDICT, own=own, usual=shares[0], used=len(labels.votes))
         return replace(self, labels=labels, doubts=(*self.doubts, Doubt(note)))
 
-    def _with_current_runs(self, logged: LoggedRuns) -> "Evidence":
+    def _with_current_runs(self, logged: LoggedRuns) -> Evidence:
         """With these runs or, if their model or their cost has changed, those since, once they are enough."""
         if not logged.runs:
             return replace(self, logged=None)
@@ -81,14 +81,14 @@ class Evidence:
             return found._unless(shifted, kind=Kind.RUNS_CHANGED_LATELY) if shifted > start else found
         return found
 
-    def _since(self, moment: float, kind: Kind) -> "Evidence":
+    def _since(self, moment: float, kind: Kind) -> Evidence:
         """With only the runs from this moment on."""
         assert self.logged
         recent = self.logged.where(self.logged.started_s >= moment)
         note = Note(kind, day=datetime.fromtimestamp(moment, UTC).date(), runs=recent.runs)
         return replace(self, logged=recent, notes=(note,))
 
-    def _unless(self, moment: float, kind: Kind) -> "Evidence":
+    def _unless(self, moment: float, kind: Kind) -> Evidence:
         """With the doubt that the runs from this moment on may be the ones that stand for next month."""
         assert self.logged
         every = self.logged.priced_on(self.pricing.day)
@@ -98,12 +98,12 @@ class Evidence:
         note = Note(kind, day=datetime.fromtimestamp(moment, UTC).date(), runs=recent.runs, new=new, old=old)
         return replace(self, doubts=(*self.doubts, Doubt(note, None, max(-change, 0), max(change, 0))))
 
-    def with_volume(self, logged: LoggedRuns, end_s: float, in_use: bool = True) -> "Evidence":
+    def with_volume(self, logged: LoggedRuns, end_s: float, in_use: bool = True) -> Evidence:
         """Its doubts count only where it is ``in_use``, for want of the sheet's."""
         volume = Volume.of(self.logged if self.paired and self.logged else logged, end_s)
         return replace(self, volume=volume, doubts=(*self.doubts, *(volume.doubts() if volume and in_use else ())))
 
-    def thinned(self, max_runs: int) -> "Evidence":
+    def thinned(self, max_runs: int) -> Evidence:
         """With a sample of the runs, for sliders and searches."""
         if self.logged is None or self.logged.runs <= max_runs or self.paired:
             return self

@@ -54,7 +54,7 @@ class Clock(NamedTuple):
     """If not, it is read only between attempts."""
 
     @classmethod
-    def of(cls, exits: Exits | Task) -> "Clock | None":
+    def of(cls, exits: Exits | Task) -> Clock | None:
         return cls(exits.time_budget_ms, exits.time_budget_mode == "interrupt") if exits.time_budget_ms else None
 
 

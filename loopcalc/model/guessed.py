@@ -11,7 +11,7 @@ import numpy as np
 from loopcalc.model import agent, costs, pass_rates
 from loopcalc.model.costs import Pricing
 from loopcalc.model.judge import JudgeError
-from loopcalc.model.latency import lognormal, mixed_normals, normals, sigma
+from loopcalc.model.latency import Scores, lognormal, mixed_normals, normals, sigma
 from loopcalc.model.pass_rates import Rates
 from loopcalc.model.runs import (
     Attempt,
@@ -47,7 +47,7 @@ def rows_for(task: Task) -> int:
     return rows
 
 
-def scores(task: Task, rows: int) -> Iterator[Floats]:
+def scores(task: Task, rows: int) -> Iterator[Scores]:
     """A normal score for each call of each run, with the share of it that a run's calls have in common."""
     own = (normals(rows, dimension) for dimension in itertools.count())
     if not task.shared_slowness:
@@ -97,7 +97,7 @@ def _timed_by_turn(task: Task) -> bool:
     return agent.is_agent(task) and (task.turn_p95_ms is not None or task.generation_p95_ms is None)
 
 
-def generation(task: Task, running_usd: Floats, z: Iterator[Floats]) -> tuple[Stage[Cells], Turns | None, Cells]:
+def generation(task: Task, running_usd: Floats, z: Iterator[Scores]) -> tuple[Stage[Cells], Turns | None, Cells]:
     """One generation's time and cost, its turns, and whether it finishes. An agent's all follow from its turns."""
     ms_scores = next(z)
     needed = agent.turns_needed(task, next(z) if _timed_by_turn(task) else ms_scores) if agent.is_agent(task) else None

@@ -25,7 +25,7 @@ class Labels:
 
     @classmethod
     @lru_cache(maxsize=64)
-    def counted(cls, counts: tuple[int, ...]) -> "Labels":
+    def counted(cls, counts: tuple[int, ...]) -> Labels:
         """With these ``counts``."""
         votes = np.repeat([[1.0, 1.0], [1.0, 0.0], [0.0, 1.0], [0.0, 0.0]], counts, axis=0)
         return cls(None, ("passed", "correct"), votes)
@@ -38,7 +38,7 @@ class Labels:
         )
         return good_passed, bad_passed, good_failed, bad_failed
 
-    def in_mix(self, passing: float) -> "Labels":
+    def in_mix(self, passing: float) -> Labels:
         """Weighted to an evaluator that passes this share of all answers, in as many votes as the rarer kind allows."""
         by_verdict, mix = np.reshape(self.counts(), (2, 2)), np.array([passing, 1 - passing])
         sizes = by_verdict.sum(axis=1)
@@ -57,7 +57,7 @@ class JudgeError:
     """Of the passed answers, those that are good: all that labels on passed answers alone can give."""
 
     @classmethod
-    def measured(cls, labels: Labels) -> "JudgeError":
+    def measured(cls, labels: Labels) -> JudgeError:
         good_passed, bad_passed, good_failed, bad_failed = labels.unrounded or labels.counts()
         right = _share(good_passed, bad_passed)
         if not good_failed + bad_failed:

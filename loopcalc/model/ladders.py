@@ -27,7 +27,7 @@ class Paired:
     lengths: Ints
 
     @classmethod
-    def of(cls, logged: LoggedRuns) -> "Paired | None":
+    def of(cls, logged: LoggedRuns) -> Paired | None:
         """None unless most of some model's inputs were also given to another."""
         if len(logged.model_names) < 2 or logged.input.max() + 1 == logged.runs:
             return None

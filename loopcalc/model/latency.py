@@ -7,6 +7,7 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loopcalc.model.runs import Floats, Ints, spread
 
@@ -16,6 +17,8 @@ KOROBOV = 17797
 """The multiplier of a Korobov lattice. ``benchmarks.accuracy`` measures how well it does."""
 BLOCK = 32
 """The lattice's dimensions. Further blocks of them are shuffled, so that blocks are independent."""
+type Scores = NDArray[np.floating]
+"""Standard normal values, in single or double precision."""
 
 
 @cache
@@ -43,7 +46,7 @@ def even_scores(count: int) -> Floats:
 
 
 @lru_cache(maxsize=1024)
-def normals(rows: int, dimension: int) -> Floats:
+def normals(rows: int, dimension: int) -> Scores:
     """Standard normal values, the same on every call. ``rows`` is a power of two."""
     block, power = divmod(dimension, BLOCK)
     # With its bits reversed, any first part of the rows is spread evenly too.
@@ -66,7 +69,7 @@ def sigma(p50: float | None, p95: float | None) -> float:
     return math.log(p95 / (p50 or p95 / 20)) / Z95 if p95 and p50 is not None else 0.0
 
 
-def lognormal(p50: float | None, p95: float | None, z: Floats) -> Floats | float:
+def lognormal(p50: float | None, p95: float | None, z: Scores) -> Floats | float:
     """The values at the normal scores ``z``; NaN unless both quantiles are known, or p95 is 0."""
     if p95 is None or (p50 is None and p95 > 0):
         return math.nan

@@ -57,7 +57,7 @@ class LoggedRuns:
     """On a run's last attempt, the index in ``EXITS`` of its logged stop reason; otherwise -1."""
     row: Ints
     """Its place among all the task's attempts."""
-    repriced: "Callable[[datetime, str | None, bool], LoggedRuns | None] | None"
+    repriced: Callable[[datetime, str | None, bool], LoggedRuns | None] | None
     """All the task's attempts at the prices of a day, and as ``priced_on`` asks; None if nothing would change."""
 
     @property

@@ -26,17 +26,17 @@ class Outcome:
     parts: tuple[tuple[AttemptOutcome, ...], ...]
 
     @classmethod
-    def of(cls, table: RunTable, max_attempts: int | None, clock: Clock | None, delivers_last: bool) -> "Outcome":
+    def of(cls, table: RunTable, max_attempts: int | None, clock: Clock | None, delivers_last: bool) -> Outcome:
         applied = None if table.sources.times == "unknown" else clock
         parts = (
             apply_exits(replace(runs, attempts=runs.attempts[: max_attempts or 1]), applied) for runs in table.parts
         )
         return cls(table, max_attempts, clock, delivers_last, tuple(map(tuple, parts)))
 
-    def capped(self, cap: int) -> "Outcome":
+    def capped(self, cap: int) -> Outcome:
         return Outcome(self.table, cap, self.clock, self.delivers_last, tuple(steps[:cap] for steps in self.parts))
 
-    def clocked(self, clock: Clock | None) -> "Outcome":
+    def clocked(self, clock: Clock | None) -> Outcome:
         return self if clock == self.clock else Outcome.of(self.table, self.max_attempts, clock, self.delivers_last)
 
     def _steps(self) -> Iterator[tuple[AttemptOutcome, bool]]:

@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from difflib import SequenceMatcher
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy import genai_prices
+lazy from genai_prices import Usage, calc_price
+lazy from genai_prices.data_snapshot import get_snapshot
+lazy from genai_prices.types import PriceCalculation, Provider
 
 from loopcalc.model.runs import Floats
 from loopcalc.notes import Kind, Note
-
-if TYPE_CHECKING:
-    from genai_prices.types import PriceCalculation, Provider
 
 DAY_S = 86_400
 WELL_KNOWN = ("openai", "anthropic", "google", "mistral", "deepseek", "x-ai", "cohere")
@@ -187,14 +188,10 @@ def utc(when: datetime | None) -> datetime:
 
 @cache
 def _library() -> str:
-    import genai_prices
-
     return f"genai-prices {genai_prices.__version__}"
 
 
-def _providers() -> "list[Provider]":
-    from genai_prices.data_snapshot import get_snapshot
-
+def _providers() -> list[Provider]:
     return get_snapshot().providers
 
 
@@ -277,10 +274,8 @@ def _own_rows(prices: Prices, model: str) -> list[OwnPrice]:
 
 
 @lru_cache(maxsize=4096)
-def _listed(model: str, when: datetime | None = None, tier: str | None = None) -> "PriceCalculation | None":
+def _listed(model: str, when: datetime | None = None, tier: str | None = None) -> PriceCalculation | None:
     """The entry of genai-prices that is this very model, which may be written ``provider/model``."""
-    from genai_prices import Usage, calc_price
-
     if " " in model:
         # As people write it: Claude Sonnet 4.5.
         dashed = "-".join(model.split())

@@ -34,7 +34,7 @@ class Replay:
     """Runs that ran out of time, though no one clock explains it. They stay stopped, as a stall does."""
 
     @classmethod
-    def of(cls, logged: LoggedRuns, min_score: float | None = None, min_gain: float | None = None) -> "Replay":
+    def of(cls, logged: LoggedRuns, min_score: float | None = None, min_gain: float | None = None) -> Replay:
         # Every stop reason but the clock implies a verdict.
         clocked = logged_clock(logged) is not None
         implied = np.where((logged.stop == -1) | (logged.stop == TIME_BUDGET) & clocked, np.nan, logged.stop == QUALITY)
@@ -107,8 +107,8 @@ class Replay:
     def checked(self) -> Labels | None:
         """The verdicts of the answers that were checked against the truth."""
         cells = 3 - 2 * self.logged.passed - self.logged.correct
-        cells = cells[np.isfinite(cells)].astype(np.int64)
-        return Labels.counted(tuple(np.bincount(cells, minlength=4).tolist())) if len(cells) else None
+        known = cells[np.isfinite(cells)].astype(np.int64)
+        return Labels.counted(tuple(np.bincount(known, minlength=4).tolist())) if len(known) else None
 
     def right_share(self, k: int, verdict: float, otherwise: float) -> float:
         """Of the checked answers with this verdict, the share that is right: at this attempt, if there are enough."""

@@ -4,7 +4,7 @@ import math
 import operator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,11 @@ from loopcalc.notes import Note
 if TYPE_CHECKING:
     from loopcalc.model.judge import Labels
 
-Floats = NDArray[np.floating[Any]]
+Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Cells = Floats | float
 """A value for each row, or one for all of them. NaN is unknown."""
-Value = TypeVar("Value", float, Floats, Cells)
 Source = Literal["assumed", "measured", "unknown"]
 
 STAGES = ("generation", "evaluation")
@@ -29,7 +28,7 @@ QUICK_ROWS = 2**10
 """A table for figures that do not depend on its times."""
 
 
-class Stage(NamedTuple, Generic[Value]):
+class Stage[Value: (float, Floats, Cells)](NamedTuple):
     """A part of an attempt, such as its generation: how long it takes and what it costs."""
 
     ms: Value
@@ -39,7 +38,7 @@ class Stage(NamedTuple, Generic[Value]):
 NO_OVERHEAD, ALL_GUESSED = Stage(0.0, 0.0), Stage(1.0, 1.0)
 
 
-class Stages(dict[str, Stage[Value]]):
+class Stages[Value: (float, Floats, Cells)](dict[str, Stage[Value]]):
     """An attempt's stages by name, in the order in which they run."""
 
     @property
@@ -50,7 +49,7 @@ class Stages(dict[str, Stage[Value]]):
     def usd(self) -> Value:
         return reduce(operator.add, (stage.usd for stage in self.values()))
 
-    def changed(self, name: str, **changes: Any) -> "Stages[Value]":
+    def changed(self, name: str, **changes: Any) -> Stages[Value]:
         return Stages(self | {name: self[name]._replace(**changes)})
 
 
@@ -90,7 +89,7 @@ class Attempt:
         passed = np.where(self.passes > 0, self.passes * self.right_if_passed, 0)
         return np.asarray(passed + np.where(self.passes < 1, (1 - self.passes) * self.right_if_failed, 0))
 
-    def passing(self, factor: Cells) -> "Attempt":
+    def passing(self, factor: Cells) -> Attempt:
         """With each row's chance to pass multiplied."""
         ends = self.passes_range and (self.passes_range[0] * factor, self.passes_range[1] * factor)
         return replace(self, passes=self.passes * factor, passes_range=ends)
@@ -163,7 +162,7 @@ class RunTable:
     """Why the judge's error rates cannot give the first attempt's pass rate."""
     guessed: Stage[float] = ALL_GUESSED
     """The shares of an attempt's time and cost that come from the sheet."""
-    checked: "Labels | None" = None
+    checked: Labels | None = None
     """The log's verdicts beside the truth, where it has both."""
     bypassed: tuple[float, float] = (0.0, 0.0)
     """Of the items that a screen keeps out of the loop, the shares whose one answer would pass, and is right."""

@@ -95,7 +95,7 @@ class Usage(NamedTuple):
     unknown_keys: tuple[str, ...]
 
     @classmethod
-    def of(cls, usage: Mapping[str, Any]) -> "Usage":
+    def of(cls, usage: Mapping[str, Any]) -> Usage:
         """From an SDK's own record, whose names tell what is counted apart."""
         given = [(meaning(*path), path[-1], value) for path, value in leaves(usage)]
         counts = [(key, name, int(value)) for key, name, value in given if type(value) in (int, float)]

@@ -26,7 +26,7 @@ class Volume(NamedTuple):
     """The runs on each day of the month before those."""
 
     @classmethod
-    def of(cls, logged: LoggedRuns, end_s: float) -> "Volume | None":
+    def of(cls, logged: LoggedRuns, end_s: float) -> Volume | None:
         """From the last month of a log that ends at this time, or the week or more since its rate last changed."""
         days = np.floor(logged.started_s[logged.attempt == 1] / DAY_S)
         if np.isnan(days).any():

@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+lazy from genai_prices import extract_usage
 
 from loopcalc.errors import InputError, InputWarning, did_you_mean
 from loopcalc.model.exits import Exits, passes
@@ -102,8 +103,6 @@ def _camel(value: Any) -> Any:
 
 def _of_response(response: Mapping[str, Any]) -> tuple[str | None, Usage]:
     """The model and the usage. genai-prices needs the provider and the API, which the shape of the usage tells."""
-    from genai_prices import extract_usage
-
     usage, gemini = response.get("usage") or {}, response.get("usage_metadata") or response.get("usageMetadata")
     api = ("openai", "chat") if "prompt_tokens" in usage else ("openai", "responses")
     api = ("google", "default") if gemini else ("anthropic", "default") if "content" in response else api

@@ -50,12 +50,12 @@ class Row(BaseModel):
     ended_at: str
 
     @classmethod
-    def timed(cls, started: datetime, seconds: float, **cells: Any) -> "Row":
+    def timed(cls, started: datetime, seconds: float, **cells: Any) -> Row:
         took = timedelta(seconds=seconds)
         times = {"started_at": started.strftime(TIME), "ended_at": (started + took).strftime(TIME)}
         return cls(**cells | times, latency_ms=took / timedelta(milliseconds=1))
 
-    def with_(self, **cells: Any) -> "Row":
+    def with_(self, **cells: Any) -> Row:
         try:
             return Row(**dict(self) | cells)
         except ValidationError as error:
@@ -221,7 +221,7 @@ class PilotLog:
             else:
                 row = Row.model_validate_json(line)
             return row if row.ended else None
-        except (ValueError, csv.Error):
+        except ValueError, csv.Error:
             return None
 
     def _foreign(self) -> InputError:
@@ -240,7 +240,7 @@ def fingerprint(value: Any) -> str | None:
     try:
         # The letter keeps a spreadsheet from reading 12e345 as a number.
         return "h" + hashlib.sha256(_content(value).encode()).hexdigest()[:16]
-    except (TypeError, RecursionError):
+    except TypeError, RecursionError:
         return None
 
 

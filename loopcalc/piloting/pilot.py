@@ -11,6 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+lazy from rich.console import Console
+lazy from rich.progress import Progress
+
 from loopcalc import formatting
 from loopcalc.errors import InputError, InputWarning
 from loopcalc.model.exits import EXITS, Exits, with_profile
@@ -98,9 +101,6 @@ def pilot(
     >>> loopcalc.pilot(["a", "b"], shout, is_loud, {"max_attempts": 2}, "shouts.csv", progress=False).finished
     2
     """
-    from rich.console import Console
-    from rich.progress import Progress
-
     name, exits = _settled(exits, task)
     if not (isinstance(concurrency, int) and 1 <= concurrency <= MAX_CONCURRENCY):
         raise InputError(f"concurrency: {concurrency!r} is not a whole number from 1 to {MAX_CONCURRENCY:,}.")

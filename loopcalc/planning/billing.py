@@ -114,7 +114,7 @@ class Billing:
         unpassed = self.runs * (1 - self.outcome.pass_rate) if self.task.on_unpassed == "person" else 0.0
         return unpassed + or_nan(self.task.monthly_volume) * self.task.admit_share * (1 - self.served_share)
 
-    def more_for_people(self, before: "Billing") -> dict[str, float | None]:
+    def more_for_people(self, before: Billing) -> dict[str, float | None]:
         """The items that go to people now and did not before, if any, and what those cost."""
         more = self.to_people - before.to_people
         if self.task.on_unpassed == "person" and not (self.task.screened_rates or self.bypass_usd):

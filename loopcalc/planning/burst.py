@@ -1,7 +1,5 @@
 """Items that arrive together, and how long the last of them waits under the task's rate limits and workers."""
 
-from __future__ import annotations
-
 import bisect
 import math
 from typing import TYPE_CHECKING, NamedTuple

@@ -29,7 +29,7 @@ class Bill(Result):
     p95: float | None = None
 
     @classmethod
-    def of(cls, expected: float | None, draws: Floats | None) -> "Bill":
+    def of(cls, expected: float | None, draws: Floats | None) -> Bill:
         if expected is None or draws is None:
             return cls()
         low, high = middle(draws)

@@ -1,13 +1,13 @@
 """The four gates, and what would pass them. A value at its limit passes, and a gate that lacks an input is unknown."""
 
-from __future__ import annotations
-
 import bisect
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
+
+lazy from scipy.optimize import brentq
 
 from loopcalc.model.agent import is_agent
 from loopcalc.model.runs import STAGES, known, mean, or_nan
@@ -282,7 +282,6 @@ def last_passing(
 
     Where the margin comes from a small table, ``holds`` checks the value on the full one.
     """
-    from scipy.optimize import brentq
 
     def rounded(value: float) -> float:
         return round(value) if whole else float(f"{value:.6g}")

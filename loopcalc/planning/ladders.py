@@ -11,7 +11,7 @@ import numpy as np
 from loopcalc.model.exits import passes
 from loopcalc.model.ladders import MIN_SHARED, Paired
 from loopcalc.model.replay import MIN_CHECKED
-from loopcalc.model.runs import Floats, Ints, or_nan, spread
+from loopcalc.model.runs import Bools, Floats, Ints, or_nan, spread
 from loopcalc.planning.loop import Loop
 from loopcalc.planning.sampling import SAME_COST, WITHIN, beyond_noise
 
@@ -83,12 +83,12 @@ class Ladders:
                 steps, figures = [*steps, (model,) * (k + 1)], [*figures, sofar]
         return steps, np.array(figures)
 
-    def _right(self, correct: Floats, passed: Floats, going: Floats) -> Floats | float:
+    def _right(self, correct: Floats, passed: Bools, going: Bools) -> Floats | float:
         """The chance that a pass is right: as checked, else as this model's checked ones, else by the judge's error."""
         if not self.correct:
             return 1.0
-        checked = correct[(passed * going > 0) & np.isfinite(correct)]
-        rate = float(passed[going > 0].mean()) if going.any() else 0.0
+        checked = correct[passed & going & np.isfinite(correct)]
+        rate = float(passed[going].mean()) if going.any() else 0.0
         judged = self.today.evidence.judge_error(self.today.task).right_if(rate)[0]
         usual = checked.mean() if len(checked) >= MIN_CHECKED or (len(checked) and math.isnan(judged)) else judged
         return np.where(np.isnan(correct), np.nan_to_num(usual), correct)

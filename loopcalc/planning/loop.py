@@ -66,29 +66,29 @@ class Loop:
     assumed: tuple[Note, ...]
 
     @classmethod
-    def of(cls, task: Task, evidence: Evidence, rows: int | None = None, gates_only: bool = False) -> "Loop":
+    def of(cls, task: Task, evidence: Evidence, rows: int | None = None, gates_only: bool = False) -> Loop:
         """``rows`` asks for a smaller table than full accuracy needs. The gates often need hardly any."""
         task, assumed = evidence.with_exits(task)
         rows = QUICK_ROWS if gates_only and _needs_no_times(task, evidence) else rows
         unscreened = {} if task.admitted_pass_rates else {"admit_share": 1.0}
         return cls(task, evidence, _runs(task.what_if(**_BLANK, **unscreened), evidence, rows), assumed)
 
-    def what_if(self, rows: int | None = None, gates_only: bool = False, /, **changes: Any) -> "Loop":
+    def what_if(self, rows: int | None = None, gates_only: bool = False, /, **changes: Any) -> Loop:
         """The loop with these columns changed."""
         if changes.keys() <= OUTSIDE_THE_RUN:
             return Loop(self.task.what_if(**changes), self.evidence, self.uncertainty, self.assumed)
         return Loop.of(self.task.what_if(**changes), self.evidence, rows, gates_only)
 
-    def capped(self, cap: int) -> "Loop":
+    def capped(self, cap: int) -> Loop:
         """The same runs, stopped at a lower cap."""
         return self._with(self.task.what_if(max_attempts=cap), self.outcome.capped(cap))
 
-    def clocked(self, ms: float | None) -> "Loop":
+    def clocked(self, ms: float | None) -> Loop:
         """The same runs under another clock."""
         task = self.task.what_if(time_budget_ms=ms)
         return self._with(task, self.outcome.clocked(Clock.of(task)))
 
-    def _with(self, task: Task, outcome: Outcome) -> "Loop":
+    def _with(self, task: Task, outcome: Outcome) -> Loop:
         return Loop(task, self.evidence, Uncertainty(outcome, task.guess_factor, self.evidence.doubts), self.assumed)
 
     @property

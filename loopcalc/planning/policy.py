@@ -79,7 +79,7 @@ class Search:
     top_cap: int
 
     @classmethod
-    def of(cls, task: Task, evidence: Evidence, max_attempts: int | None, shared: bool) -> "Search":
+    def of(cls, task: Task, evidence: Evidence, max_attempts: int | None, shared: bool) -> Search:
         """Under a shared budget a task has none of its own."""
         sheet = evidence.with_exits(task)[0]
         highest = task.replace(max_attempts=max_attempts).cap if max_attempts else task.search_max_attempts

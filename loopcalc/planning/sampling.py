@@ -65,7 +65,7 @@ class Noise:
     coverage: float
 
     @classmethod
-    def of(cls, rows: Floats, sample: Sample) -> "Noise":
+    def of(cls, rows: Floats, sample: Sample) -> Noise:
         values = sample.by_run(rows)
         mean, inputs = float(values.mean()), sample.clusters
         gaps, sizes = np.bincount(inputs, values - mean).astype(float), np.bincount(inputs).astype(float)

@@ -3,8 +3,6 @@
 A way out only sets columns of the sheet, so they combine, and the exits know nothing of them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+lazy from scipy.special import stdtrit
 
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.runs import Floats, Sample
@@ -43,8 +44,6 @@ def _noise(values: Floats, logged: LoggedRuns) -> Noise | None:
 
 
 def drift(before: LoggedRuns, after: LoggedRuns, tasks: int) -> tuple[Drift, ...]:
-    from scipy.special import stdtrit
-
     if not len(before.run) or not len(after.run):
         return ()
     found = []

@@ -1,7 +1,9 @@
 """Everything in a report: the sheet's gates, forecast and plan or a month against its plan."""
 
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pandas as pd
 
 from loopcalc.formatting import in_cents, number
 from loopcalc.logs.log import Log
@@ -14,9 +16,6 @@ from loopcalc.planning.verdict import Verdict, verdict
 from loopcalc.reporting.month import Line, Month
 from loopcalc.results import Result, Results, flat
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 FORMAT = 1
 
 
@@ -26,7 +25,7 @@ class Prospect(Result):
     plan: plan.Plan
 
     @classmethod
-    def of(cls, inputs: Inputs) -> "Prospect":
+    def of(cls, inputs: Inputs) -> Prospect:
         verdicts, forecasts = zip(*((verdict(loop), forecast(loop)) for loop in loops(inputs)), strict=True)
         return cls(Results(verdicts), Forecasts(forecasts, total_of(forecasts)), plan.plan(inputs))
 
@@ -75,9 +74,7 @@ class Report(Result):
             if gate.status != "pass" and gate.detail.kind is not Kind.NO_RUNS_TO_TEST
         ]
 
-    def tables(self) -> dict[str, "pd.DataFrame"]:
-        import pandas as pd
-
+    def tables(self) -> dict[str, pd.DataFrame]:
         whole = self.to_dict()
 
         def under(key: str) -> list[dict[str, Any]]:

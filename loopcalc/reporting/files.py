@@ -11,6 +11,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+lazy import nbformat
+lazy import papermill
+lazy from jupyter_client.kernelspec import KernelSpecManager
+lazy from jupyter_client.manager import AsyncKernelManager
+lazy from nbconvert import HTMLExporter
+
 from loopcalc import api, progress, workbook
 from loopcalc.display.html import STYLE
 from loopcalc.errors import InputError
@@ -39,7 +45,7 @@ def _previous(path: StrPath, period: Period) -> Previous:
         total, month = Bill(**last["total"]["next_month"]["monthly_cost_usd"]), last["month"]
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise InputError(f"{Path(path).name}: this is not the report.json of a monthly report.") from None
     if month != period.shifted(-1).name:
         raise InputError(f"{Path(path).name} is the report for {month}. Give the one for {period.shifted(-1).name}.")
@@ -149,10 +155,6 @@ def _replace_report(folder: Path, written: dict[str, bytes]) -> None:
 
 
 def _executed(notebook: Path, parameters: dict[str, Any]) -> Any:
-    import papermill
-    from jupyter_client.kernelspec import KernelSpecManager
-    from jupyter_client.manager import AsyncKernelManager
-
     class ThisPython(AsyncKernelManager):
         """The kernel of the interpreter that has loopcalc, whatever kernels the user has registered."""
 
@@ -191,8 +193,6 @@ def _without_the_machine(notebook: Any, parameters: dict[str, Any]) -> None:
 
 
 def _html(notebook: Any, title: str) -> str:
-    from nbconvert import HTMLExporter
-
     template = files("loopcalc.display").joinpath("report.html.j2").read_text("utf-8")
     page, _ = HTMLExporter(raw_template=template, template_name="base", exclude_anchor_links=True).from_notebook_node(
         notebook, {"style": STYLE, "title": title}
@@ -229,7 +229,6 @@ def report(
     >>> loopcalc.report("data/tasks.csv", out="reports/plan")["format"]
     1
     """
-    import nbformat
 
     def located(value: Any) -> Any:
         if isinstance(value, list | tuple):

@@ -78,7 +78,7 @@ class Trust(Result):
     warnings: tuple[Note, ...]
 
 
-def _over_budget_day(month: "Month") -> int | None:
+def _over_budget_day(month: Month) -> int | None:
     budget = month.total.monthly_budget_usd
     return next(
         (day for day, usd in enumerate(month.running_usd, 1) if budget is not None and round(usd, 9) > budget), None

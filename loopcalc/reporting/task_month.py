@@ -41,7 +41,7 @@ class Held(Result):
     held: bool
 
     @classmethod
-    def of(cls, bill: Bill | None, spent: float | None) -> "Held | None":
+    def of(cls, bill: Bill | None, spent: float | None) -> Held | None:
         if bill is None or bill.p05 is None or bill.p95 is None or spent is None:
             return None
         return cls(bill.p05, bill.p95, bill.p05 <= spent <= bill.p95)

@@ -8,18 +8,15 @@ Shapley value). A cost per attempt that lacks tokens on either side cannot be sp
 import itertools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import pandas as pd
 
 from loopcalc.model import costs
 from loopcalc.model.costs import Pricing
 from loopcalc.model.exits import AttemptOutcome
 from loopcalc.model.runs import STAGES, Cells, Floats
 from loopcalc.planning.loop import Loop
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 CAUSES = ("volume", "attempts", "tokens", "price", "caching", "unexplained")
 
@@ -95,7 +92,7 @@ def planned(loop: Loop, share: float, length: int) -> Makeup:
     return makeup
 
 
-def actual(plan: Makeup, cells: "pd.DataFrame", attempts: "pd.DataFrame", pricing: Pricing) -> Makeup:
+def actual(plan: Makeup, cells: pd.DataFrame, attempts: pd.DataFrame, pricing: Pricing) -> Makeup:
     """The month's calls of one task. Whatever the month does not show stays as planned."""
     if len(cells) and not len(attempts):
         return plan
@@ -143,9 +140,7 @@ def shapley(plan: Makeup, outcome: Makeup) -> dict[str, float]:
     }
 
 
-def causes(
-    sheet: Loop, share: float, cells: "pd.DataFrame", attempts: "pd.DataFrame", spent: float
-) -> dict[str, float]:
+def causes(sheet: Loop, share: float, cells: pd.DataFrame, attempts: pd.DataFrame, spent: float) -> dict[str, float]:
     """They add up to the difference from this share of a month's plan: what they leave of it is ``unexplained``."""
     plan = sheet.billing.on("expected") * share
     makeup = planned(sheet, share, max([sheet.task.cap, *attempts["attempt"]]))

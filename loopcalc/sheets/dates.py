@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+lazy from dateutil import parser
+
 from loopcalc.sheets import cells
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.+Z-]+")
@@ -20,8 +22,6 @@ def day_first(texts: Iterable[str]) -> bool | None:
 
 def moment(text: str, day_first: bool | None) -> datetime:
     """A date and time in UTC, which is also what a time without a zone is in."""
-    from dateutil import parser
-
     if re.fullmatch(r"[3-7]\d{4}(\.\d+)?", text):
         return datetime(1899, 12, 30, tzinfo=UTC) + timedelta(days=float(text))  # a spreadsheet's day number
     if _ISO.fullmatch(text):
@@ -45,7 +45,7 @@ def moment(text: str, day_first: bool | None) -> datetime:
         )
         if one == other:
             return datetime.fromtimestamp(one.timestamp(), UTC)
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         pass
     raise ValueError(f"{text!r} is not a date and time. Write it like 2026-11-30 14:05:00+09:00.")
 

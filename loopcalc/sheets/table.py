@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-import chardet
-from python_calamine import CalamineError, CalamineWorkbook
+lazy import chardet
+lazy from python_calamine import CalamineError, CalamineWorkbook
 
 from loopcalc.errors import InputError, did_you_mean
 from loopcalc.sheets import cells
