@@ -1,12 +1,13 @@
 """A figure that is kept between draws, so that a slider repaints only what has changed."""
 
 import io
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont
 from matplotlib.lines import Line2D
@@ -28,6 +29,17 @@ def _lettering(text: str, size: float, anchor: str) -> tuple[Image.Image, int, i
     mask = Image.new("L", (right - left, bottom - top))
     ImageDraw.Draw(mask).text((-left, -top), text, "white", font, anchor)
     return mask, left, top
+
+
+@cache
+def _palette() -> Image.Image:
+    """Every colour in use, fading into white. A PNG with a palette is written eight times as fast."""
+    used = (style.get(key) for style in (*FILLS.values(), *LINES.values()) for key in ("color", "facecolor"))
+    colours = np.array([to_rgb(colour) for colour in ("black", *dict.fromkeys(filter(None, used)))])
+    faded = 1 - (1 - colours[:, None]) * np.linspace(0, 1, 256 // len(colours))[:, None]
+    palette = Image.new("P", (1, 1))
+    palette.putpalette((faded * 255).round().astype(np.uint8).tobytes())
+    return palette
 
 
 class Canvas:
@@ -62,7 +74,7 @@ class Canvas:
             artist.remove()
         image, file = Image.fromarray(np.asarray(self.agg.buffer_rgba())).convert("RGB"), io.BytesIO()
         self._ticks(image, frame)
-        image.save(file, "png", compress_level=1)
+        image.quantize(palette=_palette(), dither=Image.Dither.NONE).save(file, "png", compress_level=1)
         return file.getvalue()
 
     def _labels(self, frame: Frame, wrapped: bool) -> list[Artist]:
@@ -90,10 +102,11 @@ class Canvas:
         length = round(TICK_PX * self._sharpness)
         along_x = [((at, frame.y.low), text) for at, text in frame.x.marks(round(5 / self._narrower))]
         along_y = [((frame.x.low, at), text) for at, text in frame.y.marks(5)]
+        pen, to_pixels = ImageDraw.Draw(image), self.axes.transData.transform
         for marks, anchor, right, down in ((along_x, "mt", 0, length), (along_y, "rm", -length, 0)):
             for point, text in marks:
-                across, up = self.axes.transData.transform(point)
+                across, up = to_pixels(point)
                 x, y = round(across), round(image.height - up)
-                ImageDraw.Draw(image).line((x, y, x + right, y + down), "black", round(self._sharpness))
+                pen.line((x, y, x + right, y + down), "black", round(self._sharpness))
                 mask, left, top = _lettering(text, FONT_PX * self._sharpness, anchor)
                 image.paste("black", (x + 2 * right + left, y + 2 * down + top), mask)

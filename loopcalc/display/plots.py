@@ -15,7 +15,7 @@ from loopcalc.display.frame import FILLS, LINES, Axis, Frame, roomy
 from loopcalc.planning.compare import Design
 from loopcalc.planning.forecast import Forecast
 from loopcalc.planning.plan import TaskPlan
-from loopcalc.planning.sensitivity import Sensitivity
+from loopcalc.planning.sensitivity import GATE_BILL, Tornado
 from loopcalc.planning.shared_budget import Portfolio
 from loopcalc.planning.verdict import Region
 from loopcalc.reporting.month import Month
@@ -47,7 +47,8 @@ def _boxes(axes: Axes, fill: str, boxes: Sequence[tuple[float, float, float, flo
 
 
 def _line(axes: Axes, style: str, xs: Sequence[float], ys: Sequence[float]) -> None:
-    axes.add_artist(Line2D(xs, ys, **LINES[style]))
+    if len(xs):
+        axes.add_artist(Line2D(xs, ys, **LINES[style]))
 
 
 def _stacked(axes: Axes, layers: Sequence[tuple[str, str, Sequence[float]]], x: str, y: Axis) -> Frame:
@@ -132,10 +133,8 @@ def designs(axes: Axes, found: Sequence[Design]) -> Frame:
     return _stacked(axes, layers, "design, numbered as in the table", Axis("share of items", 0, 1, formatting.percent))
 
 
-def tornado(axes: Axes, found: tuple[Sensitivity, str]) -> Frame:
-    result, figure = found
-    centre = getattr(result, figure) or 0
-    moved = [(swing.input, getattr(swing, figure)) for swing in result.biggest(figure)[:MAX_SWINGS]]
+def tornado(axes: Axes, found: Tornado) -> Frame:
+    centre, moved = found.today or 0, found.bars[:MAX_SWINGS]
     for end, fill in enumerate(("good", "bad")):
         _boxes(
             axes,
@@ -147,7 +146,7 @@ def tornado(axes: Axes, found: tuple[Sensitivity, str]) -> Frame:
         )
     _line(axes, "guide", [0, 0], [-1, len(moved)])
     reach = roomy(max((abs(end / centre - 1) for _, ends in moved for end in ends), default=0.1))
-    label = f"change in the {'monthly bill' if figure == 'bill_on_basis_usd' else 'wait'} ({result.basis} basis)"
+    label = f"change in the {'monthly bill' if found.figure == GATE_BILL else 'wait'} ({found.basis} basis)"
     names = Axis("", max(len(moved), 1) - 0.4, -0.6, tuple(name for name, _ in moved))
     return Frame(
         Axis(label, -reach, reach, formatting.percent),

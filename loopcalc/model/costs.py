@@ -66,11 +66,10 @@ def generation_models(task: Task) -> list[str]:
 
 def generation_calls(task: Task, attempt: int) -> Calls | None:
     """The calls of this attempt, counted from 0; None where the sheet gives dollars or too little."""
-    models = generation_models(task)
     in_dollars = task.generation_cost_usd is not None and task.swap_model is None
     most = task.max_turns if agent.is_agent(task) else 1
     tokens_in, tokens_out = task.generation_input_tokens, task.generation_output_tokens
-    if in_dollars or not models or most is None or tokens_in is None or tokens_out is None:
+    if in_dollars or most is None or tokens_in is None or tokens_out is None or not (models := generation_models(task)):
         return None
     context = tokens_in + attempt * task.context_growth_tokens + np.arange(most) * task.turn_growth_tokens
     return Calls(

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -69,22 +70,21 @@ def sheet_rates(task: Task) -> Rates | None:
     return pass_rates.extend(task.cap * task.samples_per_attempt, np.array(guessed)) if guessed else None
 
 
-def at_rates(attempt: Attempt, k: int, rates: Rates | None, task: Task, judge: JudgeError) -> Attempt:
-    """The attempt with the same chance to pass, to stall and to be right in every row."""
+def chances(k: int, rates: Rates | None, task: Task, judge: JudgeError) -> dict[str, Any]:
+    """The fields of an ``Attempt`` that has the same chance to pass, to stall and to be right in every row."""
     if rates is None:
-        return attempt
+        return {}
     rate, later = float(rates.rates[k]), k >= rates.known
     right_if_passed, right_if_failed = judge.right_if(rate)
-    return replace(
-        attempt,
-        passes=rate,
-        stalls=task.stall_rate if k else 0.0,
-        right_if_passed=right_if_passed,
-        right_if_failed=right_if_failed,
-        doubtful=float(rate < judge.false_pass),
-        extrapolated=float(later),
-        passes_range=(float(rates.low[k]), float(rates.high[k])) if later else None,
-    )
+    return {
+        "passes": rate,
+        "stalls": task.stall_rate if k else 0.0,
+        "right_if_passed": right_if_passed,
+        "right_if_failed": right_if_failed,
+        "doubtful": float(rate < judge.false_pass),
+        "extrapolated": float(later),
+        "passes_range": (float(rates.low[k]), float(rates.high[k])) if later else None,
+    }
 
 
 def rate_notes(rates: Rates | None) -> list[Note]:
@@ -99,10 +99,10 @@ def _timed_by_turn(task: Task) -> bool:
 
 def generation(task: Task, running_usd: Floats, z: Iterator[Scores]) -> tuple[Stage[Cells], Turns | None, Cells]:
     """One generation's time and cost, its turns, and whether it finishes. An agent's all follow from its turns."""
-    ms_scores = next(z)
-    needed = agent.turns_needed(task, next(z) if _timed_by_turn(task) else ms_scores) if agent.is_agent(task) else None
+    ms_scores, by_turn = next(z), _timed_by_turn(task)
+    needed = agent.turns_needed(task, next(z) if by_turn else ms_scores) if agent.is_agent(task) else None
     used = agent.turns_used(task, needed)
-    if _timed_by_turn(task):
+    if by_turn:
         ms = agent.duration_ms(task, used, ms_scores)
     else:
         ms = lognormal(task.generation_p50_ms, task.generation_p95_ms, ms_scores)
@@ -126,7 +126,7 @@ def guessed_table(task: Task, judge: JudgeError, pricing: Pricing, rows: int) ->
         generated, turns, finishes = generation(task, running_usd, z)
         evaluated = Stage(lognormal(task.evaluation_p50_ms, task.evaluation_p95_ms, next(z)), evaluation_bound.usd)
         stages: Stages[Cells] = Stages(generation=generated, evaluation=evaluated)
-        attempt = at_rates(Attempt(rows, stages, turns=turns), k, rates, task, judge)
+        attempt = Attempt(rows, stages, turns=turns, **chances(k, rates, task, judge))
         # A pilot's counts already have the runs that ran out of turns among their failures.
         if turns and not counted:
             attempt = replace(attempt.passing(finishes), right_if_failed=attempt.right_if_failed * finishes)

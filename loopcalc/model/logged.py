@@ -220,7 +220,7 @@ def _at_mean_rates(
     attempt: Attempt, k: int, replay: Replay, rates: Rates | None, task: Task, judge: JudgeError
 ) -> Attempt:
     """Answers that were checked against the truth come before the judge's error rates."""
-    attempt = guessed.at_rates(attempt, k, rates, task, judge)
+    attempt = replace(attempt, **guessed.chances(k, rates, task, judge))
     if replay.stalls is not None and k:
         failed = replay.pool(k)[replay.logged.passed[replay.pool(k)] == 0]
         attempt = replace(attempt, stalls=float(replay.stalls[failed].mean()) if len(failed) else 0.0)

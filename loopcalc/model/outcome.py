@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -23,21 +23,21 @@ class Outcome:
     clock: Clock | None
     delivers_last: bool
     """Whether a run that never passes delivers its last answer."""
-    parts: tuple[tuple[AttemptOutcome, ...], ...]
+    longer: Outcome | None = None
+    """The same under a higher cap, whose attempts it shares."""
 
-    @classmethod
-    def of(cls, table: RunTable, max_attempts: int | None, clock: Clock | None, delivers_last: bool) -> Outcome:
-        applied = None if table.sources.times == "unknown" else clock
-        parts = (
-            apply_exits(replace(runs, attempts=runs.attempts[: max_attempts or 1]), applied) for runs in table.parts
-        )
-        return cls(table, max_attempts, clock, delivers_last, tuple(map(tuple, parts)))
+    @cached_property
+    def parts(self) -> tuple[tuple[AttemptOutcome, ...], ...]:
+        cap, clock = self.max_attempts or 1, None if self.table.sources.times == "unknown" else self.clock
+        if self.longer:
+            return tuple(steps[:cap] for steps in self.longer.parts)
+        return tuple(tuple(islice(apply_exits(runs, clock), cap)) for runs in self.table.parts)
 
     def capped(self, cap: int) -> Outcome:
-        return Outcome(self.table, cap, self.clock, self.delivers_last, tuple(steps[:cap] for steps in self.parts))
+        return Outcome(self.table, cap, self.clock, self.delivers_last, self)
 
     def clocked(self, clock: Clock | None) -> Outcome:
-        return self if clock == self.clock else Outcome.of(self.table, self.max_attempts, clock, self.delivers_last)
+        return self if clock == self.clock else Outcome(self.table, self.max_attempts, clock, self.delivers_last)
 
     def _steps(self) -> Iterator[tuple[AttemptOutcome, bool]]:
         """Every attempt of every part, and whether the cap follows it."""

@@ -180,13 +180,17 @@ class RunTable:
             return len(self.sample.inputs) / self.sample.coverage
         return None if self.pilot is None else float(self.pilot[1][0])
 
+    @cached_property
+    def _attempt_bounds(self) -> tuple[list[float], list[float]]:
+        return [bound.ms for bound in self.bounds], [bound.usd for bound in self.bounds]
+
     def ceiling_usd(self, cap: int) -> float:
         """The cost of a run that uses every attempt."""
         spared = self.spared_usd[cap - 1] if self.spared_usd else 0
-        return sum(bound.usd for bound in self.bounds[:cap]) - spared + self.overhead.usd
+        return sum(self._attempt_bounds[1][:cap]) - spared + self.overhead.usd
 
     def sum_of_p95s_ms(self, cap: int) -> float:
-        return sum(bound.ms for bound in self.bounds[:cap]) + self.waiting_p95_ms + self.overhead.ms
+        return sum(self._attempt_bounds[0][:cap]) + self.waiting_p95_ms + self.overhead.ms
 
     def p95_of_longest_ms(self, cap: int) -> float:
         if cap not in self.longest_p95_ms:

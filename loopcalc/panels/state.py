@@ -43,6 +43,8 @@ class State:
     def __init__(self, tasks: Sequence[Task], files: Files, start: str | None = None) -> None:
         self.budget: float | None = None
         self.basis: Basis | None = None
+        self.moving = False
+        """Whether a slider has yet to come to rest."""
         self._read_for: object = None
         self._screened: dict[int, tuple[Task, Verdict]] = {}
         self._shared: tuple[object, Inputs, SharedBudget] | None = None

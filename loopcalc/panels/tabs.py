@@ -19,10 +19,10 @@ from loopcalc.planning.compare import Design, design
 from loopcalc.planning.forecast import Forecast, forecast
 from loopcalc.planning.judge import judge
 from loopcalc.planning.loop import Loop
-from loopcalc.planning.sensitivity import sensitivity
+from loopcalc.planning.sensitivity import quick_tornadoes, sensitivity
 from loopcalc.planning.verdict import region
 
-MAX_ROWS, MAX_DESIGNS = 200, 30
+MAX_ROWS, MAX_DESIGNS = 100, 30
 USUAL_BUDGET = 100.0
 Answer = Iterator[Part]
 
@@ -68,15 +68,15 @@ def _judge(state: State) -> Answer:
 
 
 def _what_matters(state: State) -> Answer:
-    yield from outlook.tornadoes(sensitivity(*state.chosen, quick=True))
+    yield from outlook.tornadoes(quick_tornadoes(*state.chosen))
     yield LATER
     found = sensitivity(*state.chosen)
     yield from (Text(found.answer), Bullets(found.undecided), *outlook.swings(found))
 
 
 def _advice(state: State) -> Answer:
-    best = plan.plan([state.chosen], with_rescues=False)[0]
-    yield from (*choices.advice(best), *choices.frontier(best), *choices.ladders(best))
+    best = plan.advised(*state.chosen, quick=state.moving)
+    yield from (*choices.advice(best), *choices.frontier(best), *choices.ladders(best), LATER)
     before, after = (state.chosen[1].with_exits(task)[0] for task in (state.task, best.planned))
     if vars(before) != vars(after):
         yield Action("Apply this advice", lambda: [best.planned], advised=True)

@@ -120,8 +120,9 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
         events = None
         with suppress(RuntimeError):
             events = asyncio.get_running_loop() if dragged else None
+        self.state.moving = bool(events)
         try:
-            self.screen.show(self._tabs[self.tab.index].answer(self.state), hurried=bool(events))
+            self.screen.show(self._tabs[self.tab.index].answer(self.state), hurried=self.state.moving)
         except InputError as error:
             self.screen.show([Text(str(error), "alert")])
         self._resting = events.call_later(REST_S, self._draw) if events and self.screen.waiting else None

@@ -38,7 +38,7 @@ NARROW_SIGMA = 1.2
 def _runs(task: Task, evidence: Evidence, rows: int | None) -> Uncertainty:
     """What happens in a run, and how sure that is. A table takes megabytes, so only the last few are kept."""
     table = ways_out.table_of(task, evidence, rows)
-    outcome = Outcome.of(table, task.max_attempts, Clock.of(task), task.on_unpassed == "deliver_last")
+    outcome = Outcome(table, task.max_attempts, Clock.of(task), task.on_unpassed == "deliver_last")
     return Uncertainty(outcome, task.guess_factor, evidence.doubts)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from loopcalc.errors import InputError
-from loopcalc.model.evidence import Inputs
+from loopcalc.model.evidence import Evidence, Inputs
 from loopcalc.model.ladders import MIN_SHARED
 from loopcalc.model.runs import or_nan
 from loopcalc.model.task import LARGEST, Basis, Task, check_names
@@ -110,7 +110,7 @@ def _planned(search: Search, choice: Choice, shared: bool) -> Loop:
     loop = search.loop(policy.settings if policy else {})
     changes: dict[str, Any] = {} if admitted is None else {"admit_share": admitted}
     changes |= {"monthly_budget_usd": search.idle_usd if budget is None else budget} if shared else {}
-    loop = loop.what_if(**changes)
+    loop = loop.what_if(search.rows, **changes)
     needs_cap = policy and search.basis == "expected" and loop.billing.on() > or_nan(loop.task.monthly_budget_usd)
     return loop.what_if(hand_over_at_budget=True) if needs_cap or search.sheet.hand_over_at_budget else loop
 
@@ -239,7 +239,7 @@ def _on_other_inputs(found: Forecast, optimism: Optimism) -> Forecast:
 def _task_plan(search: Search, choice: Choice, shared: bool, with_rescues: bool) -> TaskPlan:
     today, policy, loop = search.today, choice.policy, _planned(search, choice, shared)
     own = ("monthly_budget_usd", "hand_over_at_budget", "admit_share")
-    before, planned = today.what_if(**{name: getattr(search.sheet, name) for name in own}), forecast(loop)
+    before, planned = today.what_if(search.rows, **{name: getattr(search.sheet, name) for name in own}), forecast(loop)
     planned = _on_other_inputs(planned, search.optimism(policy.settings)) if policy else planned
     weighed = search.policies if policy or not no_policy(search, shared=False) else []
     cautions = (
@@ -287,6 +287,12 @@ def _shared(searches: list[Search], left_out: list[Choice | None]) -> SharedBudg
 def shared_budget(inputs: Inputs) -> SharedBudget:
     searches = _searches(inputs, None, shared=True)
     return _shared(searches, [no_policy(search, shared=True) for search in searches])
+
+
+def advised(task: Task, evidence: Evidence, quick: bool) -> TaskPlan:
+    """One task within its own budget, without its ways out."""
+    search = Search.of(task, evidence, None, shared=False, quick=quick)
+    return _task_plan(search, no_policy(search, shared=False) or own_best(search), shared=False, with_rescues=False)
 
 
 def plan(

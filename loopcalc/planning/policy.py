@@ -12,7 +12,7 @@ import numpy as np
 
 from loopcalc.model.evidence import Evidence
 from loopcalc.model.outcome import Outcome
-from loopcalc.model.runs import SMALL_ROWS, Floats, Sample, or_nan
+from loopcalc.model.runs import QUICK_ROWS, SMALL_ROWS, Floats, Sample, or_nan
 from loopcalc.model.task import Basis, Task
 from loopcalc.planning import gates
 from loopcalc.planning.ladders import Ladder, Ladders, Optimism, comparable
@@ -22,7 +22,9 @@ from loopcalc.planning.ways_out import can_batch
 from loopcalc.results import Result, tidy, unlisted
 
 POLICIES = 200
-MIN_CLOCKS = 12
+MIN_CLOCKS, QUICK_CLOCKS = 12, 3
+EVERY_CAP_TO = 10
+"""Past this cap, a quick search tries only its multiples."""
 THRESHOLDS = 6
 SHARE_STEPS = 10**6
 MIN_WORTH_USD = 1e-9
@@ -77,9 +79,11 @@ class Search:
     """The same with as many items as may be admitted, and no spending cap."""
     evidence: Evidence
     top_cap: int
+    quick: bool = False
+    """For a slider on the move: fewer caps and clocks, and no full table."""
 
     @classmethod
-    def of(cls, task: Task, evidence: Evidence, max_attempts: int | None, shared: bool) -> Search:
+    def of(cls, task: Task, evidence: Evidence, max_attempts: int | None, shared: bool, quick: bool = False) -> Search:
         """Under a shared budget a task has none of its own."""
         sheet = evidence.with_exits(task)[0]
         highest = task.replace(max_attempts=max_attempts).cap if max_attempts else task.search_max_attempts
@@ -87,11 +91,16 @@ class Search:
         most = sheet.admit_share if sheet.search_admit_share is None else sheet.search_admit_share
         budget = None if shared else sheet.monthly_budget_usd
         searched = sheet.replace(monthly_budget_usd=budget, hand_over_at_budget=None, admit_share=most)
-        return cls(sheet, searched, evidence, highest if max_attempts and highest else max(highest or 1, sheet.cap))
+        top_cap = highest if max_attempts and highest else max(highest or 1, sheet.cap)
+        return cls(sheet, searched, evidence, top_cap, quick)
+
+    @property
+    def rows(self) -> int | None:
+        return QUICK_ROWS if self.quick else None
 
     @property
     def today(self) -> Loop:
-        return Loop.of(self.task, self.evidence)
+        return self.loop({})
 
     @cached_property
     def counted(self) -> str:
@@ -179,7 +188,7 @@ class Search:
         return self.valued and self.value_usd(policy) <= policy.cost_per_run_usd
 
     def loop(self, settings: Settings) -> Loop:
-        return Loop.of(self.task.what_if(**settings), self.evidence)
+        return Loop.of(self.task.what_if(**settings), self.evidence, self.rows)
 
     def share_within(self, policy: Policy, money: float) -> tuple[float, float]:
         """The largest share of the items that this money admits under the policy, and its bill."""
@@ -255,40 +264,46 @@ class Search:
             clocks += [float(f"{clock:.3g}") for clock in np.geomspace(least, most, count)] if 0 < least < most else []
         return list(dict.fromkeys(clock or None for clock in clocks))
 
+    def _caps(self, top: Loop) -> Iterator[Loop]:
+        """The loop under each cap, until no run goes on."""
+        for cap in range(1, top.task.cap + 1):
+            if self.quick and cap > EVERY_CAP_TO and cap % EVERY_CAP_TO and cap != self.task.cap:
+                continue
+            yield (loop := top.capped(cap))
+            if cap >= self.task.cap and not any(steps[-1].shares["continued"] for steps in loop.outcome.parts):
+                return
+
     def _screened(self) -> Iterator[Policy | None]:
         task, sample, variants = self.task, self.evidence.thinned(SMALL_ROWS), self._variants()
-        today, gate = Loop.of(task, sample, SMALL_ROWS), gates.evaluability(self.today).status
+        rows, gate = self.rows or SMALL_ROWS, gates.evaluability(self.today).status
+        today = Loop.of(task, sample, rows)
+        count = max(POLICIES // self.top_cap // len(variants), MIN_CLOCKS // min(len(variants), 2))
         plain: dict[int, tuple[Policy, Floats]] = {}
         for variant in variants:
             longest = {"max_attempts": self.top_cap} | variant | {"time_budget_ms": None}
-            top = Loop.of(task.what_if(**longest), sample, SMALL_ROWS)
+            top = Loop.of(task.what_if(**longest), sample, rows)
             if variant["min_score"] != task.min_score and gates.evaluability(top).status not in (gate, "pass"):
                 continue
-            count = max(POLICIES // self.top_cap // len(variants), MIN_CLOCKS // min(len(variants), 2))
             margins: dict[int, float] = {}
-            for clock in self._clocks(top, count):
-                clocked = top.clocked(clock)
-                for cap in range(1, top.task.cap + 1):
-                    loop, bill = clocked.capped(cap), None
+            for clock in self._clocks(top, QUICK_CLOCKS if self.quick else count):
+                for loop in self._caps(top.clocked(clock)):
+                    cap, bill = loop.task.cap, None
                     if self.basis == "p95" and (expected := loop.billing.on("expected")):
                         # Resampling is slow, so a cap's first policy lends its margin to the other clocks.
                         margins[cap] = margins.get(cap) or loop.billing.on("p95") / expected
                         bill = expected * margins[cap]
+                    figures = self._by_input(loop.outcome, loop.table.sample) if loop.table.sample else None
+                    if figures is not None and cap in plain:
+                        base, its_figures = plain[cap]
+                        if base.allowed and not beyond_noise(figures - its_figures):
+                            continue
                     policy = self.policy(loop, {**variant, "max_attempts": cap, "time_budget_ms": clock}, today, bill)
-                    if policy and loop.table.sample:
-                        figures = self._by_input(loop.outcome, loop.table.sample)
-                        base, its_figures = plain.setdefault(cap, (policy, figures))
-                        policy = (
-                            policy
-                            if base is policy or not base.allowed or beyond_noise(figures - its_figures)
-                            else None
-                        )
+                    if policy and figures is not None:
+                        plain.setdefault(cap, (policy, figures))
                     yield policy
-                    if cap >= task.cap and not any(steps[-1].shares["continued"] for steps in loop.outcome.parts):
-                        break
         for ladder in self.ladders.shortlist() if self.ladders else ():
             settings = self.exits | self.with_models(ladder)
-            loop = Loop.of(task.what_if(**settings), sample, SMALL_ROWS)
+            loop = Loop.of(task.what_if(**settings), sample, rows)
             if gates.latency(loop).status == "fail" and (clock := gates.clock_that_fits(loop)):
                 settings, loop = settings | {"time_budget_ms": clock}, loop.clocked(clock)
             if gates.evaluability(loop).status in (gate, "pass"):
@@ -297,7 +312,7 @@ class Search:
         accepted = self.valued or task.on_unpassed == "deliver_last"
         if accepted and self.counted == "correct" and task.evaluate == "inline" and self.today.outcome.judged:
             unchecked = {"max_attempts": 1, "time_budget_ms": None, "evaluate": "never"}
-            yield self.policy(Loop.of(task.what_if(**unchecked), sample, SMALL_ROWS), unchecked, today)
+            yield self.policy(Loop.of(task.what_if(**unchecked), sample, rows), unchecked, today)
 
     def _by_input(self, outcome: Outcome, sample: Sample) -> Floats:
         """For each logged input: what its runs save, yield and spare in wrong answers, so that more is better."""

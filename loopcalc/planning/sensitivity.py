@@ -1,9 +1,9 @@
 """What matters: how far each input moves the bill and the wait, and where it flips the verdict."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopcalc.model.evidence import Evidence
 from loopcalc.model.latency import Z95
@@ -30,6 +30,26 @@ GUESSED_COLUMNS = (
 )
 WHOLE_COLUMNS = ("max_attempts", "max_turns")
 OTHER_COLUMNS = ("monthly_volume", "max_attempts", "max_turns", "time_budget_ms", "admit_share", "bypass_cost_usd")
+GATE_BILL, GATE_WAIT = "bill_on_basis_usd", "wait_on_basis_ms"
+type Ends = tuple[float | None, ...]
+
+
+def _reach(ends: Ends) -> float:
+    down, up = ends
+    return 0.0 if down is None or up is None else round(abs(up - down), 9)
+
+
+class Tornado(NamedTuple):
+    figure: str
+    basis: str
+    today: float | None
+    bars: list[tuple[str, Any]]
+    """Each input that moves the figure, with the figure at its two ends. The widest comes first."""
+
+    @classmethod
+    def of(cls, figure: str, basis: str, today: float | None, ends: dict[str, Ends]) -> Tornado:
+        moving = (bar for bar in ends.items() if _reach(bar[1]))
+        return cls(figure, basis, today, sorted(moving, key=lambda bar: -_reach(bar[1])))
 
 
 class Swing(Result):
@@ -47,12 +67,16 @@ class Swing(Result):
     """The last value that passes the gates. For ``pass_rates``, the first rate, with the others in step."""
 
     def reach(self, figure: str) -> float:
-        down, up = getattr(self, figure)
-        return 0.0 if down is None or up is None else round(abs(up - down), 9)
+        return _reach(getattr(self, figure))
 
     @property
     def reaches(self) -> tuple[float, float]:
-        return self.reach("bill_on_basis_usd"), self.reach("wait_on_basis_ms")
+        return self.reach(GATE_BILL), self.reach(GATE_WAIT)
+
+    @property
+    def matters(self) -> bool:
+        moves = any(self.reaches) or self.reach("monthly_cost_usd") > 0
+        return moves or self.flips_at is not None or self.input == "shared_slowness"
 
     @property
     def distance(self) -> float:
@@ -79,10 +103,9 @@ class Sensitivity(Result):
     undecided: tuple[Note, ...]
     warnings: tuple[Note, ...]
 
-    def biggest(self, figure: str) -> list[Swing]:
-        """The swings that move this figure, the largest first."""
-        moving = (swing for swing in self.swings if swing.reach(figure))
-        return sorted(moving, key=lambda swing: -swing.reach(figure))
+    def tornado(self, figure: str) -> Tornado:
+        ends = {swing.input: getattr(swing, figure) for swing in self.swings}
+        return Tornado.of(figure, self.basis, getattr(self, figure), ends)
 
 
 def value_of(task: Task, column: str) -> float | None:
@@ -151,49 +174,67 @@ def measured_columns(loop: Loop) -> set[str]:
     return columns | ({"false_pass_rate", "false_fail_rate"} if loop.evidence.labels else set())
 
 
-def _swing(loop: Loop, column: str, quick: bool, failing: tuple[str, ...]) -> Swing:
-    today = value_of(loop.task, column) or 0.0
+def _inputs(loop: Loop, *further: str) -> list[str]:
+    sources, unmoved = loop.table.sources, measured_columns(loop)
+    factors = ("price_factor", "time_factor") if "measured" in (sources.times, sources.costs) else ()
+    columns = (*OTHER_COLUMNS, *GUESSED_COLUMNS, *factors, *further)
+    given = [column for column in columns if value_of(loop.task, column) and column not in unmoved]
+    return given + ["shared_slowness"] * (sources.times == "assumed")
+
+
+def _tried(task: Task, column: str) -> tuple[float, float]:
+    today = value_of(task, column) or 0.0
+    if column == "shared_slowness":
+        return 0.0, max(SHARED_SLOWNESS, today)
     low, high = _span(column, today)
     step = max(round(today * SWING), 1) if column in WHOLE_COLUMNS else today * SWING
-    tried = max(today - step, low), min(today + step, high)
-    if column == "shared_slowness":
-        tried = 0.0, max(SHARED_SLOWNESS, today)
-    same_wait = quick or COLUMNS[column] == "usd"
-    ends = [
-        loop.what_if(SMALL_ROWS if quick else None, same_wait, **moved(loop.task, column, value)) for value in tried
-    ]
+    return max(today - step, low), min(today + step, high)
+
+
+def _on_basis(loop: Loop, figure: str) -> float | None:
+    return optional(loop.billing.on() if figure == GATE_BILL else wait_on_basis(loop)[0])
+
+
+def _swing(loop: Loop, column: str, failing: tuple[str, ...]) -> Swing:
+    today, tried, same_wait = value_of(loop.task, column) or 0.0, _tried(loop.task, column), COLUMNS[column] == "usd"
+    ends = [loop.what_if(None, same_wait, **moved(loop.task, column, value)) for value in tried]
     bills = tuple(optional(end.billing.on("expected")) for end in ends)
     waits = tuple(optional((loop if same_wait else end).outcome.wait_p95_ms) for end in ends)
-    on_basis = tuple(optional(end.billing.on()) for end in ends), tuple(optional(wait_on_basis(end)[0]) for end in ends)
-    return Swing(column, today, tried, bills, waits, *on_basis, None if quick else _flip(loop, column, today, failing))
+    tested_bills, tested_waits = (tuple(_on_basis(end, figure) for end in ends) for figure in (GATE_BILL, GATE_WAIT))
+    return Swing(column, today, tried, bills, waits, tested_bills, tested_waits, _flip(loop, column, today, failing))
 
 
-def sensitivity(task: Task, evidence: Evidence, quick: bool = False) -> Sensitivity:
-    """``quick`` is for sliders: a small table, and only what the gates test."""
-    loop = Loop.of(task, evidence.thinned(MAX_RUNS), SMALL_ROWS if quick else None, quick)
+def _noise(loop: Loop) -> list[Swing]:
+    """How far the figures may be off because only so many runs were measured."""
+    if not loop.table.measured_runs:
+        return []
+    bill, runs = loop.billing.on("expected"), loop.billing.runs
+    bills = (bill + (usd - loop.outcome.cost_usd) * runs for usd in loop.uncertainty.cost_per_run(runs).ends)
+    waits = loop.uncertainty.latency_p95(runs)
+    ends = tuple(map(optional, bills)), (waits.p05, waits.p95)
+    noise = Swing("sampling noise", None, (None, None), *ends, *ends, None)
+    return [noise] if any(noise.reaches) else []
+
+
+def quick_tornadoes(task: Task, evidence: Evidence) -> Iterator[Tornado]:
+    """For sliders: on a small table, and each with only the inputs that can move its figure."""
+    loop = Loop.of(task, evidence.thinned(MAX_RUNS), SMALL_ROWS, gates_only=True)
+    inputs, noise = _inputs(loop), _noise(loop)
+    times = [name for name in inputs if COLUMNS[name] == "ms" or name == "time_factor"]
+    costs = [name for name in inputs if COLUMNS[name] == "usd" or name == "price_factor"]
+    for figure, idle in ((GATE_BILL, [] if loop.task.time_budget_ms else times), (GATE_WAIT, costs)):
+        ends = {swing.input: getattr(swing, figure) for swing in noise}
+        for column in (column for column in inputs if column not in idle):
+            changes = (moved(loop.task, column, value) for value in _tried(loop.task, column))
+            ends[column] = tuple(_on_basis(loop.what_if(SMALL_ROWS, True, **each), figure) for each in changes)
+        yield Tornado.of(figure, loop.billing.basis, _on_basis(loop, figure), ends)
+
+
+def sensitivity(task: Task, evidence: Evidence) -> Sensitivity:
+    loop = Loop.of(task, evidence.thinned(MAX_RUNS))
     found = verdict(loop)
-    bill, runs, sources = loop.billing.on("expected"), loop.billing.runs, loop.table.sources
-    factors = ("price_factor", "time_factor") if "measured" in (sources.times, sources.costs) else ()
-    columns, unmoved = (
-        [*OTHER_COLUMNS, *GUESSED_COLUMNS, *factors, *(() if quick else LIMIT_COLUMNS)],
-        measured_columns(loop),
-    )
-    swings = [
-        _swing(loop, column, quick, found.failed_gates)
-        for column in columns
-        if value_of(loop.task, column) and column not in unmoved
-    ]
-    swings = [
-        swing for swing in swings if any(swing.reaches) or swing.flips_at is not None or swing.reach("monthly_cost_usd")
-    ]
-    if sources.times == "assumed":
-        swings.append(_swing(loop, "shared_slowness", quick, found.failed_gates))
-    if loop.table.measured_runs:
-        bills = (bill + (usd - loop.outcome.cost_usd) * runs for usd in loop.uncertainty.cost_per_run(runs).ends)
-        waits = loop.uncertainty.latency_p95(runs)
-        ends = tuple(map(optional, bills)), (waits.p05, waits.p95)
-        noise = Swing("sampling noise", None, (None, None), *ends, *ends, None)
-        swings += [noise] if any(noise.reaches) else []
+    swings = [_swing(loop, column, found.failed_gates) for column in _inputs(loop, *LIMIT_COLUMNS)]
+    swings = [swing for swing in swings if swing.matters] + _noise(loop)
     undecided = tuple(Note(Kind.OF_GATE, gate=gate.gate, note=gate.undecided) for gate in found.gates if gate.undecided)
     swings.sort(key=lambda swing: (swing.distance, *(-reach for reach in swing.reaches)))
     return Sensitivity(
@@ -201,7 +242,7 @@ def sensitivity(task: Task, evidence: Evidence, quick: bool = False) -> Sensitiv
         verdict=found.verdict,
         answer=_answer(found, swings),
         basis=found.basis,
-        monthly_cost_usd=bill,
+        monthly_cost_usd=loop.billing.on("expected"),
         latency_p95_ms=loop.outcome.wait_p95_ms,
         bill_on_basis_usd=loop.billing.on(),
         wait_on_basis_ms=wait_on_basis(loop)[0],

@@ -134,9 +134,8 @@ class SharedBudget:
         # Money that buys no more results raises the spending caps, as far as the bills that the gates test.
         spent = self._fixed_usd + math.fsum(bills)
         raised = min(max(budget - spent, 0) / math.fsum(room), 1.0) if math.fsum(room) > 0 else 0.0
-        funded = [
-            replace(each, bill_usd=tidy(each.bill_usd + raised * more)) for each, more in zip(funded, room, strict=True)
-        ]
+        for at in np.flatnonzero(raised * np.array(room)).tolist():
+            funded[at] = replace(funded[at], bill_usd=tidy(funded[at].bill_usd + raised * room[at]))
         return tuple(funded), spent + raised * math.fsum(room)
 
     def _dropped(self, chosen: Allocation, after_cut: Allocation) -> Iterator[Dropped]:

@@ -77,7 +77,7 @@ class Uncertainty:
                 replace(runs, attempts=tuple(at(end, each) for each in runs.attempts)) for runs in outcome.table.parts
             )
             table = replace(outcome.table, parts=parts)
-            return Outcome.of(table, outcome.max_attempts, outcome.clock, outcome.delivers_last)
+            return Outcome(table, outcome.max_attempts, outcome.clock, outcome.delivers_last)
 
         return [side(0), side(1)] if outcome.extrapolated else []
 

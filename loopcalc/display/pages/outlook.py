@@ -1,13 +1,13 @@
 """What will it cost, how long will it take, and what moves those figures?"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from loopcalc.display import plots
 from loopcalc.display.blocks import Block, Bullets, Columns, Detail, Grid, Heading, Picture, Text, Tiles, grid, notes
 from loopcalc.formatting import UNKNOWN, chance, count, listed, ms, number, percent, percents, points, some, usd
 from loopcalc.notes import Kind, Note
 from loopcalc.planning.forecast import AttemptForecast, Bill, Forecast, Forecasts, Total
-from loopcalc.planning.sensitivity import Sensitivity, Swing
+from loopcalc.planning.sensitivity import GATE_BILL, GATE_WAIT, Sensitivity, Swing, Tornado
 from loopcalc.results import Range
 
 EXIT_MEANINGS = {
@@ -200,13 +200,14 @@ def correctness(each: Forecast) -> list[Block]:
     return [*([] if each.pass_rate is None else [picture]), table, Bullets(each.notes, "note")]
 
 
-def tornadoes(each: Sensitivity) -> list[Block]:
-    pictures: list[Block] = []
-    for figure, name, write in (("bill_on_basis_usd", "bill", usd), ("wait_on_basis_ms", "wait", ms)):
-        if (today := getattr(each, figure)) and each.biggest(figure):
-            takeaway = f"How each input moves the {name} that the gate tests, {write(today)}"
-            pictures.append(Picture(takeaway, plots.tornado, (each, figure)))
-    return pictures or [Text("Nothing can be varied until the forecast has its inputs.", "note")]
+def tornadoes(found: Iterable[Tornado]) -> Iterator[Block]:
+    drawn = False
+    for each in (each for each in found if each.today and each.bars):
+        name, write = ("bill", usd) if each.figure == GATE_BILL else ("wait", ms)
+        yield Picture(f"How each input moves the {name} that the gate tests, {write(each.today)}", plots.tornado, each)
+        drawn = True
+    if not drawn:
+        yield Text("Nothing can be varied until the forecast has its inputs.", "note")
 
 
 def swings(each: Sensitivity) -> list[Block]:
@@ -218,5 +219,8 @@ def sensitivities(found: Sequence[Sensitivity]) -> list[Block]:
     blocks: list[Block] = []
     for each in found:
         blocks += [Heading(f"{each.task}: {each.verdict}"), Text(each.answer), Bullets(each.undecided)]
-        blocks += [*(tornadoes(each) if each.swings else ()), Detail("Every input", swings(each))]
+        blocks += [
+            *(tornadoes(map(each.tornado, (GATE_BILL, GATE_WAIT))) if each.swings else ()),
+            Detail("Every input", swings(each)),
+        ]
     return [*blocks, notes((each.task, each.warnings) for each in found)]
