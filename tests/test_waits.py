@@ -115,6 +115,58 @@ def test_a_plain_log_beside_a_gateways_adds_no_calls(columns):
     assert task.latency_ms.p95 == pytest.approx(waits.quantile(0.95))
 
 
+@pytest.mark.parametrize("rounding", ["floor", "round"])
+@pytest.mark.parametrize("unit", ["s", "min"])
+@pytest.mark.parametrize("times", ["latency_ms", "ended_at"])
+def test_a_copy_with_rounded_times_adds_no_calls_and_no_time(tmp_path, rounding, unit, times):
+    log, waits = calls(side_by_side=2)
+    if times == "ended_at":
+        log["ended_at"] = log["started_at"] + pd.to_timedelta(log.pop("latency_ms"), "ms")
+    rounded = {name: getattr(log[name].dt, rounding)(unit) for name in log if name.endswith("_at")}
+    log.to_csv(tmp_path / "log.csv", index=False)
+    log.assign(**rounded).to_csv(tmp_path / "copy.csv", index=False)
+    (task,) = loopcalc.observe(tmp_path).tasks
+    assert (task.calls, task.runs, task.latency_ms.mean) == (360, 60, pytest.approx(waits.mean()))
+
+
+def as_spans(path, log, trace):
+    """An instrumentor's spans, which know nothing of tasks and runs."""
+    spans = []
+    for number, row in enumerate(log.itertuples(), 1):
+        start = row.started_at + timedelta(milliseconds=15)
+        usage = {"gen_ai.usage.input_tokens": row.input_tokens, "gen_ai.usage.output_tokens": row.output_tokens}
+        attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": row.model} | usage
+        end = start + timedelta(milliseconds=row.latency_ms - 20)
+        spans.append(otlp_span(f"{trace(number, row):032x}", f"{number:016x}", "", start, end, attributes))
+    return write(path, [otlp_batch(spans)])
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [lambda number, row: number, lambda number, row: int(row.run_id[1:]) + 1, lambda number, row: 1],
+    ids=["a trace for each call", "for each run", "one for all"],
+)
+def test_a_trace_that_names_no_run_adds_no_calls_to_a_plain_log(tmp_path, trace):
+    log, waits = calls()
+    found = loopcalc.observe([log, as_spans(tmp_path / "spans.jsonl", log, trace)])
+    dollars = (2.5 * log["input_tokens"] + 10 * log["output_tokens"]).sum() / 1e6
+    assert (found.totals.calls, found.totals.cost_usd) == (240, pytest.approx(dollars))
+    assert [(task.runs, task.latency_ms.mean) for task in found] == [(60, pytest.approx(waits.mean()))]
+
+
+def test_calls_of_another_service_that_look_the_same_by_chance_all_count(tmp_path):
+    log, _ = calls()
+    others = log.assign(output_tokens=log["output_tokens"] + (log.index % 5 > 0) * 1000)
+    spans = as_spans(tmp_path / "spans.jsonl", others, lambda number, row: number)
+    assert loopcalc.observe([log, spans]).totals.calls == 480
+
+
+def test_a_plain_log_without_times_adds_no_calls_to_a_gateways():
+    log, _ = calls()
+    gateway = log.drop(columns=["attempt", "passed"]).rename(columns={"input_tokens": "prompt_tokens"})
+    assert loopcalc.observe([gateway, log.drop(columns="started_at")]).totals.calls == 240
+
+
 def test_a_log_alone_and_its_draft_keep_its_clock_and_its_least_gain(tmp_path):
     def attempt(score, ms=100, **cells):
         return {"score": score, "passed": score and int(score > 0.8), "latency_ms": ms, **cells}

@@ -3,6 +3,6 @@
 ``sources`` opens the files and ``mapping`` says which column is what. An odd file is first rewritten by
 ``normalize``. ``loading`` then puts every file into DuckDB the same way: ``scans`` extracts the fields, ``fields``
 types and checks them, and ``rows`` shapes them. ``reading`` takes the steps from there to the ``Log``: ``duplicates``,
-``traces``, ``usage``, ``runs``, ``numbering`` and ``calls`` give each call once and in its attempt; ``pricing`` gives
-its cost; and ``attempts`` and ``verdicts`` hand each task's runs to the forecast.
+``overlaps``, ``traces``, ``usage``, ``runs``, ``numbering`` and ``calls`` give each call once and in its attempt;
+``pricing`` gives its cost; and ``attempts`` and ``verdicts`` hand each task's runs to the forecast.
 """

@@ -10,9 +10,10 @@ from loopcalc.notes import Kind
 STRETCH = 20
 """So many timed rows in a row, each of which stands twice in one file, were appended twice."""
 MAX_TWINS = 4
-SAME_START_S = 1
+PRECISE = ("epoch_us(started_at) % 1000000 > 0", "second(started_at) > 0")
+"""A copy with rounded times counts as the earlier version."""
 LATEST = {
-    "plain": ("ended_at", "logged_usd", "output_tokens"),
+    "plain": (*PRECISE, "ended_at", "logged_usd", "output_tokens"),
     "spans": ("updated_at", "ended_at", "logged_usd", "output_tokens", "strlen(usage)", "usage"),
     "scores": ("updated_at",),
 }
@@ -37,7 +38,7 @@ def remove(db: Database, table: str) -> None:
     if table != "scores":
         _find_appended(db, table, key)
     columns = db.columns(table)
-    known = ", ".join(f"{name} IS NOT NULL, {name}" for name in LATEST[table])
+    known = ", ".join(f"({name}) IS NOT NULL, {name}" for name in LATEST[table])
     content = ", ".join(name for name in columns if name != "file")
     special = {"is_call": "bool_or(is_call)", "has_usage": "bool_or(has_usage)", "file": "min(file)"}
     merged = (special.get(name, f"arg_max({name}, version)") for name in columns)
@@ -48,36 +49,6 @@ def remove(db: Database, table: str) -> None:
         GROUP BY key, occurrence""")
     db.account("duplicated", rows - kept, Kind.REPEATED_ROWS, what="scores" if table == "scores" else "rows")
     db.run("DROP TABLE repeated")
-
-
-def merge_unlike_files(db: Database) -> None:
-    """One call in two plain logs, of which one has a further column, such as a cost or an id."""
-    key = "hash(task, run_id, attempt, stage, started_at, latency_ms, model, input_tokens, output_tokens)"
-    if db.value(f"""UPDATE plain SET span = {key}, anonymous = true WHERE {key} IN (
-            SELECT {key} FROM plain WHERE started_at NOTNULL GROUP BY ALL HAVING min(file) < max(file))"""):
-        remove(db, "plain")
-
-
-def merge_plain_and_traced(db: Database) -> None:
-    """One call in a plain log and in a trace. The plain row stands, and the span gives it a cost and a verdict."""
-    plain, traced = (
-        f"""SELECT rowid AS position, logged_usd, passed, epoch(started_at) AS start,
-            hash(task, run_id, input_tokens, output_tokens) AS alike,
-            row_number() OVER (PARTITION BY alike ORDER BY started_at) AS turn
-        FROM {table} WHERE is_call AND input_tokens > 0"""
-        for table in ("plain", "traced")
-    )
-    rows = db.value(f"""
-        CREATE TABLE twins AS
-        SELECT own.position, span.position AS twin, span.logged_usd AS usd, span.passed AS verdict
-        FROM ({plain}) own JOIN ({traced}) span USING (alike, turn)
-        WHERE abs(own.start - span.start) < {SAME_START_S}""")
-    db.run("""
-        UPDATE plain SET logged_usd = coalesce(logged_usd, usd), passed = coalesce(passed, verdict)
-        FROM twins WHERE plain.rowid = position;
-        DELETE FROM traced WHERE rowid IN (SELECT twin FROM twins);
-        DROP TABLE twins""")
-    db.account("duplicated", rows, Kind.TRACED_AND_PLAIN)
 
 
 def _find_appended(db: Database, table: str, key: str) -> None:

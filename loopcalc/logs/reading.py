@@ -9,7 +9,20 @@ from typing import Any
 
 from loopcalc import progress
 from loopcalc.errors import InputError
-from loopcalc.logs import attempts, calls, duplicates, fields, otlp, price_notes, pricing, runs, scans, traces, usage
+from loopcalc.logs import (
+    attempts,
+    calls,
+    duplicates,
+    fields,
+    otlp,
+    overlaps,
+    price_notes,
+    pricing,
+    runs,
+    scans,
+    traces,
+    usage,
+)
 from loopcalc.logs.database import Database
 from loopcalc.logs.loading import Loader
 from loopcalc.logs.log import Accounting, Log, Reason
@@ -52,7 +65,7 @@ def load(source: Any, mapping: Mapping, prices: Prices) -> Log:
 
     _follow(db, 0.7, 0)
     db.make_room(loader.rows.total())
-    _link(db, mapping, {table: loader.tables[table] for table in loader.rows})
+    _link(db, mapping, {table: loader.tables[table] for table in loader.rows}, loader.files)
     _follow(db, 0.85, 0)
     files = tuple(one for one in found if isinstance(one, Path))
     return _Linked(db, mapping, loader.rows.total() + db.passed_over.total(), files).log(prices)
@@ -63,15 +76,15 @@ def _follow(db: Database, done: float, share: float) -> None:
     progress.follow(lambda: done + share * max(db.connection.query_progress(), 0) / 100)
 
 
-def _link(db: Database, mapping: Mapping, loaded: dict[str, int]) -> None:
+def _link(db: Database, mapping: Mapping, loaded: dict[str, int], files: int) -> None:
     """From the rows as they were read to ``logged``, which has each call once, in its run and attempt.
 
     ``loaded`` has each table that holds rows, and how many sets of like files they came from.
     """
     for table in sorted(loaded):
         duplicates.remove(db, table)
-    if loaded.get("plain", 0) > 1:
-        duplicates.merge_unlike_files(db)
+    if "plain" in loaded and files > 1:
+        overlaps.merge_copies(db, unlike_columns=loaded["plain"] > 1)
     for table in sorted(loaded.keys() - {"scores"}):
         runs.place_stamps(db, table)
     if "spans" in loaded:
@@ -85,7 +98,7 @@ def _link(db: Database, mapping: Mapping, loaded: dict[str, int]) -> None:
     tables = [name for table, name in (("plain", "plain"), ("spans", "traced")) if table in loaded]
     runs.unify_tasks(db, tables)
     if len(tables) > 1:
-        duplicates.merge_plain_and_traced(db)
+        overlaps.merge_plain_and_traced(db)
     calls.settle_bare_verdicts(db, tables)
     for table in tables:
         runs.split_reused_ids(db, table)
