@@ -1,8 +1,8 @@
 """From a key press on a slider to the decoded picture, in the workbook in JupyterLab in headless Chromium."""
 
-import statistics
 import tempfile
 from pathlib import Path
+from statistics import median
 
 import nbformat
 
@@ -23,6 +23,8 @@ SLIDERS = {
     "Budget": ("budget", "budget"),
     "Designs": ("pass_rates", "max_attempts"),
 }
+REST_MS = 400
+"""Longer than the workbook waits for a slider to rest."""
 KEYS = {"max_attempts": ("ArrowRight", "ArrowLeft"), "stall_rate": ("PageUp", "PageDown")}
 MOVE = """async ([output, handle, key]) => {
     const source = () => (output.querySelector('img')?.src ?? '') + (output.querySelector('table')?.textContent ?? '');
@@ -54,25 +56,24 @@ def doing_nothing():
 
 
 def _seconds(tab, cell, column):
-    """Twice through five positions, which is more than any cache of the engine holds."""
+    """At five positions, which is more than any cache of the engine holds."""
     output = tab.locator(".jp-CodeCell").nth(cell).locator(".jp-Cell-outputArea")
     output.scroll_into_view_if_needed()
     handle = output.locator(f".lc-{column} .noUi-handle")
     # Steps are large enough to move a pixel.
     forth, back = KEYS.get(column, ("PageDown", "PageUp"))
     seconds = []
-    for _ in range(2):
-        for _ in range(5):
-            seconds.append(tab.evaluate(MOVE, [output.element_handle(), handle.element_handle(), forth]))
-            _settle(tab)
-        for _ in range(5):
-            handle.press(back)
+    for _ in range(5):
+        seconds.append(tab.evaluate(MOVE, [output.element_handle(), handle.element_handle(), forth]))
         _settle(tab)
-    return statistics.median(seconds)
+    for _ in range(5):
+        handle.press(back)
+    _settle(tab, REST_MS)
+    return seconds
 
 
-def _settle(tab):
-    tab.wait_for_timeout(150)
+def _settle(tab, ms=150):
+    tab.wait_for_timeout(ms)
     idle = "jupyterapp.shell.currentWidget.sessionContext.session.kernel.status == 'idle'"
     tab.wait_for_function(idle, timeout=600_000)
 
@@ -103,7 +104,11 @@ def run(seed, only=None):
                     tab.get_by_role("button", name=title, exact=True).click()
                     _settle(tab)
                     tab.wait_for_timeout(1000)
-                    ours, theirs = _seconds(tab, 1, columns[bool(rows)]), _seconds(tab, 0, "nothing")
-                    yield f"{title}, {size}", ours, theirs, "a slider that does no work"
+                    # In turns, so that a slow spell of the machine falls on both.
+                    ours, theirs = [], []
+                    for _ in range(3):
+                        ours += _seconds(tab, 1, columns[bool(rows)])
+                        theirs += _seconds(tab, 0, "nothing")
+                    yield f"{title}, {size}", median(ours), median(theirs), "a slider that does no work"
                 tab.evaluate("jupyterapp.commands.execute('docmanager:save')")
                 tab.evaluate("jupyterapp.serviceManager.sessions.shutdownAll?.()")

@@ -23,6 +23,8 @@ from loopcalc.planning.sensitivity import quick_tornadoes, sensitivity
 from loopcalc.planning.verdict import region
 
 MAX_ROWS, MAX_DESIGNS = 100, 30
+LIVE_DESIGNS = 10
+"""A browser lays longer tables out too slowly to follow a slider."""
 USUAL_BUDGET = 100.0
 Answer = Iterator[Part]
 
@@ -76,7 +78,8 @@ def _what_matters(state: State) -> Answer:
 
 def _advice(state: State) -> Answer:
     best = plan.advised(*state.chosen, quick=state.moving)
-    yield from (*choices.advice(best), *choices.frontier(best), *choices.ladders(best), LATER)
+    pictures = choices.frontier(best)
+    yield from (*choices.advice(best), *pictures[:1], LATER, *pictures[1:], *choices.ladders(best))
     before, after = (state.chosen[1].with_exits(task)[0] for task in (state.task, best.planned))
     if vars(before) != vars(after):
         yield Action("Apply this advice", lambda: [best.planned], advised=True)
@@ -124,7 +127,9 @@ def _design(task: Task, evidence: Evidence) -> Design:
 
 def _designs(state: State) -> Answer:
     rows, which = _page(state, MAX_DESIGNS)
-    yield from (which, *choices.designs([_design(*each) for each in state.inputs[rows]]))
+    found = [_design(*each) for each in state.inputs[rows]]
+    picture, *tables = choices.designs(found)
+    yield from (which, picture, *[LATER] * (len(found) > LIVE_DESIGNS), *tables)
 
 
 _observed: Callable[[Log], list[Block]] = lru_cache(maxsize=1)(lambda log: evidence.observation(api.observe(log)))

@@ -1,6 +1,7 @@
 """The workbook's parts: a control for one input, a screen that shows blocks, and a line that tells or asks."""
 
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from html import escape
@@ -147,6 +148,8 @@ class Screen:
             text, image, canvas = self._slots[at]
             if picture:
                 image.value = canvas.png(picture)
+                # The kernel sends from another thread, which would otherwise wait its turn behind the next block.
+                time.sleep(0.001)
             text.value = markup(run)
             shown += [text, image] if picture else [text]
         self._answer.children = shown

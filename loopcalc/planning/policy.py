@@ -330,7 +330,7 @@ class Search:
     def settle(self, choose: Callable[[list[Policy]], Sequence[Policy]]) -> Sequence[Policy]:
         """Choose, check the chosen on the full table, and choose again until they all hold."""
         chosen = choose(self.policies)
-        while not all(policy.exact for policy in chosen):
+        while not (self.quick or all(policy.exact for policy in chosen)):
             self.check(chosen)
             chosen = choose(self.policies)
         return chosen
