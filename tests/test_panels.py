@@ -1,5 +1,6 @@
 """The workbook, driven through its widgets."""
 
+import asyncio
 import random
 import re
 from base64 import b64decode
@@ -420,3 +421,25 @@ def test_the_budget_shows_spending_caps_the_expected_cost_and_why_a_task_gets_no
     go(book, "Budget")
     for text in ("Cap 3, stopping at its budget", "expected to cost $19.68", "evaluability gate is unknown"):
         assert text in shown(book)
+
+
+def test_the_budget_says_when_people_do_better_than_a_loop():
+    cheap = BASE.replace(task="by hand", worth_usd=0.001, person_cost_usd=0.001, wrong_cost_usd=0.001)
+    book = panels.workbook([BASE, cheap], budget=500)
+    go(book, "Budget")
+    assert "by hand: Handing every item to a person" in shown(book) and "other tasks give more" not in shown(book)
+
+
+@pytest.mark.parametrize("cap", [3, 40])
+def test_advice_is_rough_while_a_slider_moves_and_the_plans_own_once_it_rests(cap):
+    async def drag():
+        book = panels.policy([BASE.replace(max_attempts=cap)])
+        book.form.controls["pass_rates"].slider.value -= 5
+        moving = book.screen.waiting, list(book.screen.actions), len(book.screen.blocks)
+        while book.screen.waiting:
+            await asyncio.sleep(0.05)
+        return book, moving
+
+    book, (waiting, buttons, blocks) = asyncio.run(drag())
+    assert waiting and not buttons and blocks > 3
+    assert loopcalc.plan(book.state.task)[0].answer in shown(book)

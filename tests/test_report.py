@@ -72,6 +72,19 @@ def test_next_month_has_its_own_prices_and_weekdays(tmp_path):
     assert (found[0].actual_cost_usd, found[0].next_month_cost_usd.expected) == pytest.approx((21 * 0.24, 23 * 0.72))
 
 
+def test_a_price_that_changes_next_month_is_named(tmp_path):
+    log = hourly(cost_usd=None, model="ours", input_tokens=1000, output_tokens=0)
+    for day, named in (("2026-12-01", True), ("2026-11-10", False), ("2027-02-01", False)):
+        (tmp_path / "p.csv").write_text(f"model,input_mtok,output_mtok,from_date\nours,10,0,\nours,15,0,{day}")
+        assert ("new prices: 50% higher for t" in first_screen(report(log, prices=tmp_path / "p.csv"))) == named
+
+
+@pytest.mark.parametrize(("budget", "failed"), [(6, ["t"]), (8, [])])
+def test_a_part_month_passes_the_check_only_if_its_projection_does(budget, failed):
+    found = report(hourly(end="2026-11-11"), tasks=[TASK.replace(monthly_budget_usd=budget)])
+    assert (found.body[0].projected_cost_usd, found.budget_check_failed) == (pytest.approx(7.2), failed)
+
+
 def test_a_task_that_stopped_at_its_spending_cap_starts_again():
     capped = TASK.replace(monthly_budget_usd=2.4, hand_over_at_budget=True)
     found = report(hourly(end="2026-11-11"), hourly(task="stray"), tasks=[capped]).body

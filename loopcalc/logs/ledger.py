@@ -161,6 +161,11 @@ class Ledger:
         day = own["day"].to_numpy(np.int64)
         return Days(*(np.bincount(day, own[name].to_numpy(float), self.month.stop) * 1.0 for name in Days._fields))
 
+    def price_change(self, task: str) -> float:
+        """By what share next month's prices change the cost of this task's last day."""
+        now, then = (ledger.days([task]).usd[self.month] for ledger in (self, self.next_prices))
+        return float(then[now > 0][-1] / now[now > 0][-1] - 1) if now.any() else 0.0
+
     def _silences(self, runs: Floats, first: int, last: int) -> Iterator[range]:
         """Silent days between these two, where the same weekdays in the weeks on both sides were busy."""
         for before, after in itertools.pairwise([first - 1, *np.flatnonzero(runs).tolist(), last + 1]):

@@ -94,9 +94,9 @@ class Plan(Results[TaskPlan]):
 
 def _funded(search: Search, funding: Funding | None) -> Choice:
     if funding is None:
-        each = [policy for policy in search.policies if policy.allowed and policy.quality]
-        if search.valued and all(map(search.loses_to_people, each)):
+        if search.people_are_better:
             return Choice(Note(Kind.PEOPLE_ARE_BETTER), budget_usd=search.idle_usd)
+        each = [policy for policy in search.policies if policy.allowed and policy.quality]
         cheapest = min((policy.cost_per_run_usd / policy.quality for policy in each), default=None)
         return Choice(Note(Kind.NOT_FUNDED, cost=cheapest, worth=search.worth_usd), budget_usd=search.idle_usd)
     policy, share = funding.policy, funding.admit_share
@@ -281,6 +281,8 @@ def _shared(searches: list[Search], left_out: list[Choice | None]) -> SharedBudg
             raise InputError(Note(Kind.MUST_SERVE, task=search.task.task, reason=why.reason))
     fixed_usd = sum(each.idle_usd for each, why in pairs if why)
     reasons = {each.task.task: why.reason for each, why in pairs if why}
+    losing = (each.task for each, why in pairs if not why and each.people_are_better)
+    reasons |= {task.task: Note(Kind.PEOPLE_ARE_BETTER) for task in losing if not task.must_serve}
     return SharedBudget([each for each, why in pairs if not why], fixed_usd, reasons)
 
 

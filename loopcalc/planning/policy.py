@@ -187,6 +187,12 @@ class Search:
         """Whether everything has a price, and a run does not earn its bill."""
         return self.valued and self.value_usd(policy) <= policy.cost_per_run_usd
 
+    @property
+    def people_are_better(self) -> bool:
+        return self.valued and all(
+            self.loses_to_people(each) for each in self.policies if each.allowed and each.quality
+        )
+
     def loop(self, settings: Settings) -> Loop:
         return Loop.of(self.task.what_if(**settings), self.evidence, self.rows)
 

@@ -85,8 +85,7 @@ def _incidents(month: TaskMonth, ledger: Ledger) -> Iterator[Action]:
             if cause == "price" and _is_list_price(
                 values, _of_runs(logged.priced_on(ledger.period.end))[cause], before, after
             ):
-                yield Action(month.task, cause, saves, 0.0, Note(Kind.DEARER_PRICES, **note.values), False)
-                continue
+                note = Note(Kind.DEARER_PRICES, **note.values)
         elif start is None and over > noise and month.actual_cost_usd:
             saves = ahead * over / month.actual_cost_usd
             note = _incident(cause, month.as_planned, _facts(logged, this_month), Note(Kind.AGAINST_PLAN))
@@ -94,7 +93,8 @@ def _incidents(month: TaskMonth, ledger: Ledger) -> Iterator[Action]:
             continue
         if saves > max(SMALLEST_USD, SMALLEST_SHARE * ahead):
             # Behind a spending cap, cheaper runs serve more items for the same money.
-            yield Action(month.task, cause, saves, 0.0 if month.outlook.capped_on else saves, note, False)
+            no_saving = month.outlook.capped_on or note.kind is Kind.DEARER_PRICES
+            yield Action(month.task, cause, saves, 0.0 if no_saving else saves, note, False)
 
 
 def _moves(months: Sequence[TaskMonth], others_usd: float) -> Iterator[Action]:

@@ -81,6 +81,8 @@ class TaskMonth(Result):
     next_month_cost_usd: Bill = via("outlook.monthly_cost_usd")
     next_month_chance_over_budget: float | None = via("outlook.chance_over_budget")
     spend_changed_on: str | None = via(lambda self: self.outlook.since and self.outlook.since.isoformat())
+    price_change: float = unlisted()
+    """What next month's prices add to the same calls, as a share."""
     last_forecast: Held | None
     advice: Note | None = via("best.answer")
     own_columns: dict[str, str] = via("on_sheet.own_columns")
@@ -128,13 +130,13 @@ def _as_run(loop: Loop, usd: float | None, whole: bool) -> Verdict:
     return replace(found, gates=found.gates._replace(cost=cost))
 
 
-def _over_budget(usd: float, whole: bool, budget: float, ledger: Ledger) -> bool | None:
-    """Unknown if calls without a price, or the missing days inside the month, may have taken it over."""
+def _over_budget(task: Task, usd: float, whole: bool, share: float) -> bool | None:
+    """Unknown if calls without a price, or the days that the log lacks, may take it over."""
+    if (budget := task.monthly_budget_usd) is None:
+        return None
     if round(usd, 9) > budget:
         return True
-    seen = np.flatnonzero(ledger.seen[ledger.month])
-    with_gaps = usd * len(range(seen[0], seen[-1] + 1)) / len(seen)
-    return False if whole and round(with_gaps, 9) <= budget else None
+    return False if whole and (task.hand_over_at_budget or round(usd / share, 9) <= budget) else None
 
 
 def _ahead(task: Task, evidence: Evidence, name: str | None, ledger: Ledger) -> Outlook:
@@ -159,7 +161,7 @@ def task_month(
     """``evidence`` is without the log's runs, and ``name`` is what the log calls the task."""
     period, share, in_log = ledger.period, ledger.share, name in ledger.tasks
     sheet = Loop.of(task, evidence.priced_on(period.start))
-    on_sheet, budget = verdict(sheet), task.monthly_budget_usd
+    on_sheet = verdict(sheet)
     # A rejected task that the log lacks was not run, if the log names tasks at all. Any other's calls are missing.
     not_run = on_sheet.failed_gates and not in_log and ledger.names_tasks
     sheet = sheet.what_if(admit_share=0.0, monthly_volume=0.0) if not_run else sheet
@@ -189,7 +191,7 @@ def task_month(
         in_log=in_log,
         variance_usd=causes,
         projected_cost_usd=ratio(spent, share),
-        over_budget=None if budget is None else _over_budget(usd, whole is not None, budget, ledger),
+        over_budget=_over_budget(task, usd, whole is not None, share),
         unpriced_calls=unpriced,
         planned_runs=sheet.billing.runs * share * sheet.table.looped_share,
         runs=runs,
@@ -200,6 +202,7 @@ def task_month(
         exits=exits,
         last_month_exits=_exits(before),
         drift=drifts,
+        price_change=ledger.price_change(name) if name else 0.0,
         last_forecast=Held.of(last, ratio(whole, share)),
         as_planned=_as_planned(sheet),
         history=logged and period.runs(logged, len(ledger.months)),

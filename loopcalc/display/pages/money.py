@@ -7,6 +7,7 @@ from loopcalc.display import plots
 from loopcalc.display.blocks import Block, Bullets, Cell, Grid, Heading, Mark, Picture, Text, Tiles
 from loopcalc.display.pages.outlook import span
 from loopcalc.formatting import cents, chance, listed, percent, signed, some
+from loopcalc.reporting.actions import SMALLEST_SHARE
 from loopcalc.reporting.month import Line, Month
 from loopcalc.reporting.task_month import TaskMonth
 
@@ -50,6 +51,10 @@ def _why(found: Month) -> str:
     causes = sorted(found.waterfall.items(), key=lambda each: -abs(each[1]))[:MAX_NAMED]
     reasons = listed(named(cause, usd) for cause, usd in causes if usd)
     return f"Why: {reasons}." if reasons else "Spend matched the plan."
+
+
+def _repriced(month: TaskMonth) -> str:
+    return f"{percent(abs(month.price_change))} {'higher' if month.price_change > 0 else 'lower'} for {month.task}"
 
 
 def _with_actions(found: Month) -> str:
@@ -116,6 +121,8 @@ def summary(found: Month) -> list[Block]:
         lines.append(f"All spend together passed the budget on day {found.over_budget_day}.")
     if total.tasks_over_budget:
         lines.append(f"Over budget: {listed(total.tasks_over_budget, MAX_NAMED)}.")
+    if repriced := [each for each in found if abs(each.price_change) > SMALLEST_SHARE]:
+        lines.append(f"Next month has new prices: {listed(map(_repriced, repriced), MAX_NAMED)}.")
     first = [f"First, {each.task} ({cents(each.usd)} a month): {each.action}" for each in found.actions[:1]]
     first += [_with_actions(found)] * any(each.saves_usd for each in found.actions)
     causes = {CAUSES[cause][0]: usd for cause, usd in (found.waterfall or {}).items() if usd}
