@@ -1,7 +1,7 @@
 """From the table of calls to each task's ``LoggedRuns``."""
 
 from dataclasses import fields
-from itertools import pairwise, starmap
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -35,18 +35,27 @@ Columns = dict[str, Any]
 
 
 def by_task(db: Database, votes: str | None) -> dict[str, tuple[LoggedRuns, Reading]]:
-    """Every task's attempts, as slices of one set of arrays, and how its verdicts were read."""
+    """Every task's attempts, and how its verdicts were read."""
     judging = "FILTER (stage = 'evaluation' AND is_call AND attempt NOTNULL AND NOT failed)"
     tasks = db.rows(f"""SELECT hash(task), task, count(*) {judging},
         sum(coalesce((input_tokens + output_tokens)::DOUBLE, 'nan')) {judging} FROM logged GROUP BY task""")
-    names, loads = (
-        {key: task for key, task, *_ in tasks},
-        {task: (tokens or 0, calls) for _, task, calls, tokens in tasks},
-    )
+    known = {key: (task, (tokens or 0, calls)) for key, task, calls, tokens in tasks}
     models = dict(db.rows("SELECT hash(model), model FROM (SELECT DISTINCT model FROM logged) WHERE model NOTNULL"))
-    columns, stray = _with_overhead(_fetch(db))
-    if not len(columns["task"]):
-        return {}
+    columns, by_name = _fetch(db), {}
+    for start, stop in pairwise([*np.flatnonzero(_changes(columns["task"])), len(columns["task"])]):
+        task, load = known[int(columns["task"][start])]
+        own, stray_usd = _with_overhead(_taken(columns, slice(start, stop)))
+        if len(own["attempt"]):
+            own = _in_runs(task, own)
+            reading = verdicts.read(db, task, own, votes)
+            _doubt_runs(db, task, own, stray_usd)
+            _doubt_waits(db, task, own)
+            by_name[task] = _logged_runs(own, models, load), reading
+    return by_name
+
+
+def _in_runs(task: str, columns: Columns) -> Columns:
+    """One task's attempts, timed and without gaps, in runs that are numbered from 0."""
     new_run = columns["new_run"]
     # Numbered in the order of the ids; the runs of an item then take the number of the first.
     columns["run"] = np.cumsum(new_run)
@@ -55,11 +64,11 @@ def by_task(db: Database, votes: str | None) -> dict[str, tuple[LoggedRuns, Read
         _, earliest, number = np.unique(item, return_index=True, return_inverse=True)
         columns["run"] = np.where(item > 0, columns["run"][earliest][number], columns["run"])
         columns = _taken(columns, np.lexsort((columns["started_s"], columns["run"])))
-    columns = _with_missing_attempts(columns, names)
+    columns = _with_missing_attempts(task, columns)
 
     first = _changes(columns["run"])
     starts, run = np.flatnonzero(first), np.cumsum(first) - 1
-    columns["attempt"] = np.arange(len(run)) - starts[run] + 1
+    columns |= {"run": run, "attempt": np.arange(len(run)) - starts[run] + 1}
     columns["started_s"] = columns["started_s"][starts][run]
     columns["stop"] = np.where(np.append(first[1:], True), columns["stop"], -1).astype(np.int64)
     logged_input = _of_run(columns["input"], first)
@@ -67,30 +76,24 @@ def by_task(db: Database, votes: str | None) -> dict[str, tuple[LoggedRuns, Read
     for name in ("overhead_ms", "overhead_usd"):
         if columns[name].any():
             columns[name] = np.where(first, np.add.reduceat(columns[name], starts)[run], 0.0)
-
-    by_name = {}
-    bounds = [*np.flatnonzero(_changes(columns["task"])), len(run)]
-    for part in starmap(slice, pairwise(bounds)):
-        own = _taken(columns, part)
-        task = names[int(own["task"][0])]
-        reading = verdicts.read(db, task, own, votes)
-        _doubt_runs(db, task, own, stray.get(int(own["task"][0]), 0.0))
-        _doubt_waits(db, task, own)
-        own |= {"run": run[part] - run[part.start], "row": np.arange(len(own["run"]))}
-        own |= {name: _numbered(own[name]) for name in ("input", "models")}
-        own["model"], model_names = _named(own["model"], models)
-        for column in own.values():
-            column.flags.writeable = False
-        stages = {name: Stage(own[f"{name}_ms"], own[f"{name}_usd"]) for name in (*STAGES, "overhead")}
-        own |= {"overhead": stages.pop("overhead"), "stages": Stages(stages), "repriced": None}
-        own |= {"model_names": model_names, "evaluation_load": tuple(each / len(own["run"]) for each in loads[task])}
-        by_name[task] = LoggedRuns(**{field.name: own[field.name] for field in fields(LoggedRuns)}), reading
-    return by_name
+    return columns
 
 
-def _with_overhead(columns: Columns) -> tuple[Columns, dict[int, float]]:
-    """The attempts alone, with what their run did outside them on the first. Also each task's money in no run."""
-    new_run = _changes(columns["task"]) | _changes(columns.pop("run"))
+def _logged_runs(own: Columns, models: dict[int, str], load: tuple[float, float]) -> LoggedRuns:
+    """``load`` is the tokens and the calls of all evaluations."""
+    own |= {name: _numbered(own[name]) for name in ("input", "models")} | {"row": np.arange(len(own["run"]))}
+    own["model"], model_names = _named(own["model"], models)
+    for column in own.values():
+        column.flags.writeable = False
+    stages = {name: Stage(own[f"{name}_ms"], own[f"{name}_usd"]) for name in (*STAGES, "overhead")}
+    own |= {"overhead": stages.pop("overhead"), "stages": Stages(stages), "repriced": None}
+    own |= {"model_names": model_names, "evaluation_load": tuple(each / len(own["run"]) for each in load)}
+    return LoggedRuns(**{field.name: own[field.name] for field in fields(LoggedRuns)})
+
+
+def _with_overhead(columns: Columns) -> tuple[Columns, float]:
+    """The attempts alone, with what their run did outside them on the first. Also the money in no run."""
+    new_run = _changes(columns.pop("run"))
     outside = columns["attempt"] == 0
     own = {
         "ms": columns["evaluation_ms"],
@@ -102,26 +105,23 @@ def _with_overhead(columns: Columns) -> tuple[Columns, dict[int, float]]:
         nothing = {
             f"overhead_{name}": np.broadcast_to(0.0 if name in Stage._fields else np.nan, len(outside)) for name in own
         }
-        return columns | nothing | {"new_run": new_run}, {}
+        return columns | nothing | {"new_run": new_run}, 0.0
     own["ms"] = np.nan_to_num(own["ms"])
     follows = np.roll(outside, 1) & ~new_run
     for name, values in own.items():
         columns[f"overhead_{name}"] = np.where(follows, np.roll(values, 1), 0.0 if name in Stage._fields else np.nan)
     alone = outside & np.append(new_run[1:], True)
-    tasks, number = np.unique(columns["task"][alone], return_inverse=True)
-    stray = dict(zip(tasks.tolist(), np.bincount(number, np.nan_to_num(own["usd"][alone])).tolist(), strict=True))
-    return _taken(columns | {"new_run": new_run | follows}, ~outside), stray
+    return _taken(columns | {"new_run": new_run | follows}, ~outside), float(np.nansum(own["usd"][alone]))
 
 
-def _with_missing_attempts(columns: Columns, names: dict[int, str]) -> Columns:
+def _with_missing_attempts(task: str, columns: Columns) -> Columns:
     """An attempt whose number was skipped took place, and failed. It is taken to be like the next one logged."""
     attempt, before = columns["attempt"], np.roll(columns["attempt"], 1)
     missing = attempt - 1 - np.where(~_changes(columns["run"]) & (before < attempt), before, 0)
     if not missing.any():
         return columns | {"filled": np.broadcast_to(False, len(missing))}
     if missing.max() > MAX_ATTEMPTS:
-        at = missing.argmax()
-        raise InputError(Note(Kind.NOT_AN_ATTEMPT, task=names[int(columns["task"][at])], attempt=attempt[at]))
+        raise InputError(Note(Kind.NOT_AN_ATTEMPT, task=task, attempt=attempt[missing.argmax()]))
     copies = np.repeat(np.arange(len(missing)), missing + 1)
     columns, filled = _taken(columns, copies), np.append(copies[1:] == copies[:-1], False)
     for name in ("yes", "score", "middle_score", "best_score", "correct"):
