@@ -41,7 +41,7 @@ class Link:
     anchor: int
 
 
-Cell = str | Mark | Bar | Link
+type Cell = str | Mark | Bar | Link
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Detail:
     items: Sequence[Block]
 
 
-Block = Heading | Text | Bullets | Grid | Tiles | Picture | Detail
+type Block = Heading | Text | Bullets | Grid | Tiles | Picture | Detail
 
 
 def notes(pairs: Iterable[tuple[str, Sequence[str]]]) -> Bullets:

@@ -31,7 +31,7 @@ FEW_UNTIMED = 0.01
 EDGE_US = 200_000
 """A run that begins or ends this long away from its attempts does other work there."""
 
-Columns = dict[str, Any]
+type Columns = dict[str, Any]
 
 
 def by_task(db: Database, votes: str | None) -> dict[str, tuple[LoggedRuns, Reading]]:

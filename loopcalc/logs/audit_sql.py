@@ -35,7 +35,7 @@ _SUCCESS = "(?i)^(quality|min.score|pass|succe|accepted|approved)"
 _GENERATES = """stage = 'generation' AND is_call AND (item_state IS NULL OR NOT unpriced
     OR model IS NOT NULL OR input_tokens IS NOT NULL OR answer_hash IS NOT NULL)"""
 
-Sheet = Mapping[str, Task | None]
+type Sheet = Mapping[str, Task | None]
 """Each logged task, and its row of the sheet."""
 
 

@@ -31,7 +31,7 @@ SECTIONS = {
 CALLS = "log of calls"
 SETTINGS = ("format", "task", "votes", "input_excludes_cache")
 
-Paths = dict[str, tuple[str, ...]]
+type Paths = dict[str, tuple[str, ...]]
 
 
 @lru_cache(maxsize=4096)

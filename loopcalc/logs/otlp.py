@@ -41,7 +41,7 @@ CREATE MACRO wanted(pairs, pattern) AS [
 CREATE MACRO text_of(pairs, name) AS [pair.text FOR pair IN pairs IF pair.key = name][1];
 """
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 
 def is_batch(record: Record) -> bool:

@@ -23,10 +23,10 @@ NOT_A_LOG = (
     "a log of calls has a model and its tokens; any other table needs a mapping."
 )
 
-Record = dict[str, Any]
-Records = Iterator[tuple[int, Record]]
-Values = Callable[[list[str]], Iterator[tuple[int, Any]]]
-Nested = Iterator[tuple[int, Layout, Record]]
+type Record = dict[str, Any]
+type Records = Iterator[tuple[int, Record]]
+type Values = Callable[[list[str]], Iterator[tuple[int, Any]]]
+type Nested = Iterator[tuple[int, Layout, Record]]
 
 _NOT_SPACE = re.compile(r"\S")
 _BETWEEN_VALUES = re.compile(r"[\s,\[]*")

@@ -12,7 +12,7 @@ from loopcalc.model.runs import Cells, Floats, Ints, or_nan, spread
 from loopcalc.model.task import Task
 
 LEVELS = 2**12
-Pair = tuple[float | None, float | None]
+type Pair = tuple[float | None, float | None]
 
 
 def is_agent(task: Task) -> bool:

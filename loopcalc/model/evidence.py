@@ -192,5 +192,5 @@ class Evidence:
         return passes, right
 
 
-Inputs = Sequence[tuple[Task, Evidence]]
+type Inputs = Sequence[tuple[Task, Evidence]]
 """Each task as it is on the sheet, with what has been measured about it."""

@@ -38,7 +38,7 @@ from loopcalc.notes import Kind, Note
 FEW_CENSORED = 0.01
 """Every live log has some runs in flight. Up to this share, filling them in is not called extrapolation."""
 
-Figure = tuple[str, str]
+type Figure = tuple[str, str]
 """A stage, and ``ms`` or ``usd``."""
 
 

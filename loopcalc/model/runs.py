@@ -14,12 +14,12 @@ from loopcalc.notes import Note
 if TYPE_CHECKING:
     from loopcalc.model.judge import Labels
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Bools = NDArray[np.bool_]
-Cells = Floats | float
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.int64]
+type Bools = NDArray[np.bool_]
+type Cells = Floats | float
 """A value for each row, or one for all of them. NaN is unknown."""
-Source = Literal["assumed", "measured", "unknown"]
+type Source = Literal["assumed", "measured", "unknown"]
 
 STAGES = ("generation", "evaluation")
 SMALL_ROWS = 2**12

@@ -26,7 +26,7 @@ MAX_ROWS, MAX_DESIGNS = 100, 30
 LIVE_DESIGNS = 10
 """A browser lays longer tables out too slowly to follow a slider."""
 USUAL_BUDGET = 100.0
-Answer = Iterator[Part]
+type Answer = Iterator[Part]
 
 
 class Tab(NamedTuple):

@@ -100,7 +100,7 @@ class Action(NamedTuple):
         return not set(self.tasks()) <= set(tasks)
 
 
-Part = Block | Action
+type Part = Block | Action
 LATER = Text("Working out the rest\u2026", "note")
 """Marks where the slow part of an answer begins. While a slider is on the move, that part waits."""
 

@@ -22,7 +22,7 @@ from loopcalc.results import Result, tidy, via
 if TYPE_CHECKING:
     from loopcalc.planning.loop import Loop
 
-Status = Literal["pass", "fail", "unknown"]
+type Status = Literal["pass", "fail", "unknown"]
 
 TABLE_ERROR = 0.002
 """The table's p95 has to beat the formula by more than its own error to replace it."""

@@ -31,7 +31,7 @@ class Pick(NamedTuple):
         return self.option.value * self.share
 
 
-Allocation = list[Pick]
+type Allocation = list[Pick]
 """What each task takes."""
 
 

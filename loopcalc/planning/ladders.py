@@ -23,7 +23,7 @@ ON_THE_FRONTIER = 20
 CHUNK = 2000
 COST, RIGHT, PASSED, LATE = range(4)
 
-Ladder = tuple[int, ...]
+type Ladder = tuple[int, ...]
 """A model's number for each attempt."""
 
 

@@ -32,7 +32,7 @@ SMALL_TABLE_ERROR = 0.05
 TRUTH_NEEDED = 0.9
 """Thresholds are searched only where at least this share of the attempts was checked against the truth."""
 
-Settings = dict[str, Any]
+type Settings = dict[str, Any]
 
 
 class Policy(Result):

@@ -26,7 +26,7 @@ from loopcalc.results import Result
 if TYPE_CHECKING:
     from loopcalc.planning.loop import Loop
 
-Proposal = tuple[dict[str, Any], Note | None] | None
+type Proposal = tuple[dict[str, Any], Note | None] | None
 """The columns to set and a note on them; None where the way out does not suit the task."""
 
 

@@ -17,7 +17,7 @@ lazy from python_calamine import CalamineError, CalamineWorkbook
 from loopcalc.errors import InputError, did_you_mean
 from loopcalc.sheets import cells
 
-StrPath = str | PathLike[str]
+type StrPath = str | PathLike[str]
 
 MAX_BYTES = 50_000_000
 MAX_ROWS = 1_000_000
