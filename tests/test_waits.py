@@ -1,12 +1,14 @@
 """A run's wait, and its money, from logs as programs really write them."""
 
 import random
+from dataclasses import replace
 from datetime import timedelta
+from itertools import combinations
 
 import pandas as pd
 import pytest
 from helpers import bare, log_of
-from synthetic_logs import START, otlp_batch, otlp_span, seen, write
+from synthetic_logs import START, langfuse, litellm, loop, otlp, otlp_batch, otlp_span, seen, write
 
 import loopcalc
 from loopcalc import forecast
@@ -107,7 +109,7 @@ def test_files_that_overlap_and_differ_by_a_column_hold_each_call_once(column):
 @pytest.mark.parametrize("columns", [None, ["task", "run_id", "attempt", "passed"]], ids=["calls", "verdicts"])
 def test_a_plain_log_beside_a_gateways_adds_no_calls(columns):
     log, waits = calls()
-    gateway = log.drop(columns=["attempt", "passed"]).rename(columns={"input_tokens": "prompt_tokens"})
+    gateway = gateway_of(log)
     gateway["started_at"] += timedelta(milliseconds=20)
     own = log if columns is None else log[log["stage"] == "evaluation"][columns]
     (task,) = loopcalc.observe([gateway, own]).tasks
@@ -154,17 +156,60 @@ def test_a_trace_that_names_no_run_adds_no_calls_to_a_plain_log(tmp_path, trace)
     assert [(task.runs, task.latency_ms.mean) for task in found] == [(60, pytest.approx(waits.mean()))]
 
 
-def test_calls_of_another_service_that_look_the_same_by_chance_all_count(tmp_path):
-    log, _ = calls()
-    others = log.assign(output_tokens=log["output_tokens"] + (log.index % 5 > 0) * 1000)
-    spans = as_spans(tmp_path / "spans.jsonl", others, lambda number, row: number)
-    assert loopcalc.observe([log, spans]).totals.calls == 480
-
-
 def test_a_plain_log_without_times_adds_no_calls_to_a_gateways():
     log, _ = calls()
-    gateway = log.drop(columns=["attempt", "passed"]).rename(columns={"input_tokens": "prompt_tokens"})
+    gateway = gateway_of(log)
     assert loopcalc.observe([gateway, log.drop(columns="started_at")]).totals.calls == 240
+
+
+def gateway_of(log):
+    return log.drop(columns=["attempt", "passed"]).rename(columns={"input_tokens": "prompt_tokens"})
+
+
+@pytest.mark.parametrize(
+    "as_logged",
+    [
+        lambda log: log.assign(started_at=log["started_at"] + timedelta(hours=1)),
+        lambda log: log.assign(started_at=log["started_at"] + pd.to_timedelta(log.pop("latency_ms"), "ms")),
+        lambda log: log.drop(columns=["input_tokens", "output_tokens"]),
+    ],
+    ids=["in local time", "stamped at the end", "without tokens"],
+)
+def test_a_plain_log_that_differs_from_a_gateways_in_one_thing_adds_no_calls(as_logged):
+    log, waits = calls()
+    (task,) = loopcalc.observe([gateway_of(log).assign(trace_id=log["run_id"]), as_logged(log.copy())]).tasks
+    assert (task.calls, task.input_tokens, task.latency_ms.mean) == (240, 240_000, pytest.approx(waits.mean()))
+
+
+@pytest.mark.parametrize("pair", list(combinations(["langfuse", "otlp", "litellm"], 2)), ids="+".join)
+def test_two_programs_traces_of_the_same_calls_count_them_once(tmp_path, pair):
+    runs = loop()
+    # Each program has ids of its own.
+    renamed = [[replace(call, run_id=f"a{call.run_id[1:]}") for call in run] for run in runs]
+    rows = {"langfuse": langfuse(runs)[0], "otlp": otlp(renamed), "litellm": litellm(runs)[0]}
+    found = loopcalc.observe([write(tmp_path / f"{name}.jsonl", rows[name]) for name in pair]).totals
+    made = [*each for each in runs]
+    assert (found.calls, found.output_tokens) == (len(made), sum(call.output_tokens for call in made))
+
+
+@pytest.mark.parametrize(("seed", "counted"), [(1, 600), (2, 1200)], ids=["the same calls", "another service"])
+def test_busy_calls_of_one_size_are_told_apart_by_their_starts(tmp_path, seed, counted):
+    def busy(seed):
+        draw = random.Random(seed)
+        starts = sorted(START + timedelta(seconds=round(draw.uniform(0, 600), 3)) for _ in range(600))
+        same = {"task": "t", "attempt": 1, "model": "gpt-4o", "input_tokens": 900, "output_tokens": 1}
+        return pd.DataFrame({"run_id": range(600), "started_at": starts, "latency_ms": 400} | same)
+
+    spans = as_spans(tmp_path / "spans.jsonl", busy(seed), lambda number, row: number)
+    assert loopcalc.observe([busy(1), spans]).totals.calls == counted
+
+
+def test_a_copy_with_rounded_costs_adds_none_and_calls_with_ids_of_their_own_all_count():
+    log, _ = calls()
+    log["cost_usd"] = log["output_tokens"] / 70_001
+    found = loopcalc.observe([log, log.round({"cost_usd": 4})]).totals
+    assert (found.calls, found.cost_usd) == (240, pytest.approx(log["cost_usd"].sum(), rel=1e-8))
+    assert loopcalc.observe([log.assign(call_id=log.index + first) for first in (0, 1000)]).totals.calls == 480
 
 
 def test_a_log_alone_and_its_draft_keep_its_clock_and_its_least_gain(tmp_path):

@@ -382,7 +382,7 @@ class Kind(Enum):
     METRICS = "batches of OTLP metrics"
     BESIDE_MAPPED_ROWS = "records at {place}, which have fewer of the mapping's columns than the rows have"
     TWIN_SPANS = "second spans of one call, from another instrumentor or a gateway"
-    TRACED_AND_PLAIN = "spans of calls that a plain log has too"
+    TRACED_TWICE = "spans of calls that another log or trace has too"
     STAMPED_AT_END = (
         "Calls whose one time is taken as their end, since a run's calls would overlap otherwise: {found:count}."
     )

@@ -27,8 +27,7 @@ class Loader:
         self.db, self.mapping, self.problems = db, mapping, problems
         self.rows: Counter[str] = Counter()
         self.formats: set[str] = set()
-        self.tables: Counter[str] = Counter()
-        """How many sets of like files each has."""
+        self.tables: set[str] = set()
         self.unseen = set(mapping.columns)
         self.files = 0
 
@@ -101,7 +100,7 @@ class Loader:
         rows = self.db.value(
             f"INSERT INTO {table} BY NAME {query}" if table in self.tables else f"CREATE TABLE {table} AS {query}"
         )
-        self.tables[table] += 1
+        self.tables.add(table)
         self.files += files
         if rows:
             self.rows[table] += rows

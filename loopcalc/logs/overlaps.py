@@ -1,86 +1,178 @@
-"""Calls that two kinds of file both hold, with no id in common."""
+"""Calls that two kinds of file both hold with no id in common."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from loopcalc.logs import duplicates
 from loopcalc.logs.database import Database
+from loopcalc.logs.fields import TOKENS
+from loopcalc.model.runs import Ints
 from loopcalc.notes import Kind
 
-SAME_START_S, SAME_LATENCY_MS = 1, 100
+SAME_MOMENT_S = 0.002
+NEAR_S = (0.05, 1.0)
+"""How far apart two programs note one call's start."""
+AT_ITS_END_S, OTHER_ZONE_S = 60.0, 14 * 3600.0
+MIN_SIZES, MIN_SHARE = 20, 0.1
+"""Starts that are further apart count only if so many sizes of call, and this share of the calls, have a twin."""
+
+TIMES = ("started_at", "ended_at", "latency_ms")
+
+type Calls = dict[str, Any]
 
 
-def merge_copies(db: Database, unlike_columns: bool) -> None:
-    """One call in two plain logs, of which one has a further column, or times that a spreadsheet has rounded."""
+class Origin(NamedTuple):
+    table: str
+    rows: str
+    """SQL for which rows of the table these are."""
+
+
+def merge_copies(db: Database) -> None:
+    """One call in two plain logs, of which one has a further column, or figures that a spreadsheet has rounded."""
     grain = "CASE WHEN epoch_us(started_at) % 1000000 > 0 THEN 0 WHEN second(started_at) > 0 THEN 1 ELSE 60 END"
-    grains = db.rows(f"SELECT file, min({grain}) FROM plain WHERE started_at NOTNULL GROUP BY file")
-    if not unlike_columns and len({seconds for _, seconds in grains}) < 2:
-        return
-    db.table("grains", {"file": "INTEGER", "grain": "INTEGER"}, grains)
     alike = "hash(task, run_id, attempt, stage, model, input_tokens, output_tokens)"
     if db.value(f"""
-        WITH calls AS (
-            SELECT plain.rowid AS position, grain, epoch(started_at) AS start, latency_ms / 1000 AS took,
+        WITH grains AS (SELECT file, min({grain}) AS grain FROM plain WHERE started_at NOTNULL GROUP BY file),
+        calls AS (
+            SELECT plain.rowid AS position, *, epoch(started_at) AS start, latency_ms / 1000 AS took,
                 hash({alike}, row_number() OVER (PARTITION BY {alike}, file ORDER BY started_at, latency_ms)) AS call
             FROM plain JOIN grains USING (file) WHERE started_at NOTNULL
-                AND {alike} IN (SELECT {alike} FROM plain GROUP BY ALL HAVING min(file) < max(file)))
-        UPDATE plain SET span = call, anonymous = true FROM calls WHERE plain.rowid = position AND call IN (
-            SELECT call FROM calls GROUP BY call HAVING count(*) > 1
+                AND {alike} IN (SELECT {alike} FROM plain GROUP BY ALL HAVING min(file) < max(file))),
+        copied AS (
+            SELECT call, arg_max(logged_usd, strlen(logged_usd::VARCHAR)) AS unrounded FROM calls GROUP BY call
+            HAVING count(*) > 1 AND count(DISTINCT passed) < 2 AND count(DISTINCT span) FILTER (NOT anonymous) < 2
                 AND greatest(max(start) - min(start), max(took) - min(took))
-                    <= if(min(grain) < max(grain), max(grain), 0))"""):
+                    <= if(min(grain) < max(grain), max(grain), {SAME_MOMENT_S}))
+        UPDATE plain SET span = call, anonymous = true, logged_usd = unrounded
+        FROM calls JOIN copied USING (call) WHERE plain.rowid = position"""):
         duplicates.remove(db, "plain")
 
 
-def _name_traces(db: Database) -> None:
-    """A trace that names no run takes the task and the run of a plain log's call that it holds too.
+def merge_origins(db: Database, tables: list[str]) -> None:
+    """One call in a plain log and a trace, or in two programs' traces. The one with more labels stands."""
+    emitters = db.rows("""SELECT emitter FROM traced WHERE is_call GROUP BY emitter
+        ORDER BY count(attempt) > 0 DESC, count(passed) > 0 DESC, count(*) DESC, emitter""")
+    origins = [Origin("plain", "true")] * ("plain" in tables)
+    origins += [Origin("traced", f"emitter = {emitter}") for (emitter,) in emitters]
+    for kept, other in itertools.combinations(origins, 2):
+        ours, theirs = _calls(db, kept), _calls(db, other)
+        # A trace's own id names a run once the other origin uses it too.
+        for one, another in ((ours, theirs), (theirs, ours)):
+            one["unnamed"] &= ~np.isin(one["id"], another["id"])
+        if not (ours["counted"].any() and theirs["counted"].any()):
+            # Without tokens, only a run's name can show that two calls are one.
+            ours, theirs = (_taken(each, ~each["unnamed"]) for each in (ours, theirs))
+            ours["size"][:] = theirs["size"][:] = 0
+        pairs: list[tuple[int, int]] = []
+        for some in _by_label(theirs):
+            own, twin = _twins(ours, some)
+            # Within one trace, ``duplicates.merge_twins`` has decided.
+            apart = ours["trace"][own] != some["trace"][twin]
+            pairs += zip(ours["position"][own[apart]].tolist(), some["position"][twin[apart]].tolist(), strict=True)
+        if pairs:
+            db.table("pairs", {"own": "BIGINT", "twin": "BIGINT"}, pairs)
+            _merge(db, kept.table)
 
-    Tokens and times may agree by chance, so most of the calls that could have a twin must have one.
+
+def _calls(db: Database, origin: Origin) -> Calls:
+    """In the order of their starts. A call's ``size`` stands for its tokens, and a ``task`` that is not named is 0."""
+    trace, by_name = ("trace", "by_name") if origin.table == "traced" else ("0::UBIGINT", "false")
+    calls: Calls = db.connection.execute(f"""
+        SELECT rowid AS position, {trace} AS trace, hash(task) AS title, if({by_name}, 0, title) AS task,
+            hash(run_id) AS id, id = {trace} AS unnamed, input_tokens NOTNULL AS counted,
+            hash(coalesce(input_tokens, 0), coalesce(output_tokens, 0)) AS size,
+            coalesce(epoch(started_at), 'nan') AS start, coalesce(latency_ms, 'nan') AS ms
+        FROM {origin.table} WHERE {origin.rows} AND is_call""").fetchnumpy()
+    return _taken(calls, np.lexsort((calls["id"], calls["start"])))
+
+
+def _taken(calls: Calls, rows: Any) -> Calls:
+    return {name: column[rows] for name, column in calls.items()}
+
+
+def _by_label(calls: Calls) -> list[Calls]:
+    """Each task or trace name is weighed on its own, since an origin may hold several services."""
+    labels = calls["task"] ^ (calls["title"] >> 1) ^ calls["unnamed"]
+    order = np.argsort(labels, kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+    return [_taken(calls, rows) for rows in parts if len(rows)]
+
+
+def _twins(ours: Calls, theirs: Calls) -> tuple[Ints, Ints]:
+    """Which calls are the same: those of one size, and of one run where both name it, that start together.
+
+    Sizes and starts may agree by chance, so that has to happen over twice as often as it does between two runs.
     """
-    figures = "hash(input_tokens, output_tokens) AS tokens, epoch(started_at) AS start, latency_ms AS ms"
-    calls = "is_call AND input_tokens > 0 AND started_at NOTNULL"
-    stretch = f"min(start) - {SAME_START_S} AS first, max(start) + {SAME_START_S} AS last"
+    task = theirs["task"][0]
+    rows = np.flatnonzero(np.isin(ours["size"], theirs["size"]) & (np.isin(ours["task"], (0, task)) | (task == 0)))
+    ours, best, most = _taken(ours, rows), (rows[:0], rows[:0]), 0.0
+    if not len(rows):
+        return best
+    by_run = not (theirs["unnamed"][0] or ours["unnamed"].all())
+    keys = [each["size"] ^ (each["id"] >> 1) if by_run else each["size"] for each in (ours, theirs)]
+    timed = np.isfinite(ours["start"]).any() and np.isfinite(theirs["start"]).any()
+    for reach in (*NEAR_S, AT_ITS_END_S, *[OTHER_ZONE_S] * by_run) if timed else (math.inf,):
+        own, twin = _paired(keys, [ours["start"], theirs["start"]], reach)
+        proven = by_run and (reach in NEAR_S or not timed)
+        took = ours["ms"][own], theirs["ms"][twin]
+        found = len(own) if proven else int((~(abs(took[0] - took[1]) > 100 + took[0] / 20)).sum())
+        by_chance = 0 if proven else _crowded(ours, reach) * np.isin(theirs["size"], ours["size"]).sum()
+        plenty = len(np.unique(ours["size"][own])) >= MIN_SIZES and found >= MIN_SHARE * len(theirs["size"])
+        if found > 2 * by_chance and found - by_chance > most and (proven or reach in NEAR_S or plenty):
+            best, most = (rows[own], twin), found - by_chance
+    return best
+
+
+def _paired(keys: list[Any], starts: list[Any], reach: float) -> tuple[Ints, Ints]:
+    """Calls with equal keys and starts within reach, each in one pair at most. Both sides are taken in order."""
+    orders = [np.argsort(key, kind="stable") for key in keys]
+    (key, other_key), (start, other_start) = (
+        [values[order].tolist() for values, order in zip(sides, orders, strict=True)] for sides in (keys, starts)
+    )
+    pairs, at, other = [], 0, 0
+    while at < len(key) and other < len(other_key):
+        if key[at] == other_key[other] and not abs(start[at] - other_start[other]) > reach:
+            pairs.append((at, other))
+            at, other = at + 1, other + 1
+        elif (key[at], start[at]) < (other_key[other], other_start[other]):
+            at += 1
+        else:
+            other += 1
+    own, twin = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
+    return orders[0][own], orders[1][twin]
+
+
+def _crowded(calls: Calls, reach: float) -> float:
+    """The share of the calls that have one of their size from another run within reach."""
+    calls = _taken(calls, np.argsort(calls["size"], kind="stable"))
+    near = (np.diff(calls["size"]) == 0) & (np.diff(calls["id"]) != 0) & ~(np.diff(calls["start"]) > reach)
+    return float((np.append(near, False) | np.append(False, near)).mean())
+
+
+def _merge(db: Database, table: str) -> None:
+    """Each twin in ``pairs`` gives what its call lacks, and the rest of its trace joins the run."""
+    db.add_columns(table, dict.fromkeys(TOKENS, "BIGINT"))
+    # Counts that belong together come from one side, and so do times.
+    lacking = dict.fromkeys(TOKENS, "input_tokens") | dict.fromkeys(TIMES, "latency_ms")
+    lacking |= {name: name for name in ("model", "logged_usd", "passed")}
+    given = {name: test for name, test in lacking.items() if name in db.columns("traced")}
+    filled = (
+        f"if(kept.{test} ISNULL AND span.{test} NOTNULL, span.{name}, kept.{name}) AS {name}"
+        for name, test in given.items()
+    )
+    rows = db.value(f"""
+        CREATE TABLE twins AS SELECT own, twin, kept.task, kept.run_id, span.trace, {", ".join(filled)}
+        FROM pairs JOIN {table} kept ON kept.rowid = own JOIN traced span ON span.rowid = twin
+        QUALIFY row_number() OVER (PARTITION BY own ORDER BY twin) = 1""")
     db.run(f"""
-        CREATE TABLE twins AS WITH own AS (SELECT task, run_id, {figures} FROM plain WHERE {calls}),
-        span AS (
-            SELECT rowid AS position, trace, task AS title, by_name, {figures} FROM traced
-            WHERE {calls} AND hash(run_id) = trace),
-        pairs AS (
-            SELECT position, trace, title, task, run_id
-            FROM span ASOF JOIN own ON span.tokens = own.tokens AND span.start + {SAME_START_S} > own.start
-            WHERE own.start > span.start - {SAME_START_S} AND (by_name OR title = task)
-                AND (abs(span.ms - own.ms) > {SAME_LATENCY_MS} + span.ms / 20) IS NOT TRUE),
-        could_have AS (
-            SELECT title, count(*) AS calls FROM span, (SELECT {stretch} FROM own)
-            WHERE start BETWEEN first AND last GROUP BY title
-            UNION ALL
-            SELECT title, count(*) FROM own,
-                (SELECT title, {stretch} FROM span SEMI JOIN pairs USING (title) GROUP BY 1)
-            WHERE start BETWEEN first AND last GROUP BY title)
-        SELECT pairs.* FROM pairs JOIN (SELECT title, min(calls) AS calls FROM could_have GROUP BY title) USING (title)
-        QUALIFY 2 * count(*) OVER (PARTITION BY title) > calls;
+        UPDATE {table} SET {", ".join(f"{name} = twins.{name}" for name in given)} FROM twins WHERE {table}.rowid = own;
+        DELETE FROM traced WHERE rowid IN (SELECT twin FROM twins);
         UPDATE traced SET task = run.task, run_id = run.run_id, by_name = false FROM (
             SELECT trace, min(task) AS task, min(run_id) AS run_id FROM twins
             GROUP BY trace HAVING count(DISTINCT (task, run_id)) = 1) run
-        WHERE traced.trace = run.trace;
-        UPDATE traced SET task = twins.task, run_id = twins.run_id FROM twins WHERE traced.rowid = position;
+        WHERE traced.trace = run.trace AND (by_name OR hash(traced.run_id) = traced.trace);
         DROP TABLE twins""")
-
-
-def merge_plain_and_traced(db: Database) -> None:
-    """One call in a plain log and in a trace. The plain row stands, and the span gives it a cost and a verdict."""
-    _name_traces(db)
-    plain, traced = (
-        f"""SELECT rowid AS position, logged_usd, passed, epoch(started_at) AS start,
-            hash(task, run_id, input_tokens, output_tokens) AS alike,
-            row_number() OVER (PARTITION BY alike ORDER BY started_at) AS turn
-        FROM {table} WHERE is_call AND input_tokens > 0"""
-        for table in ("plain", "traced")
-    )
-    rows = db.value(f"""
-        CREATE TABLE twins AS
-        SELECT own.position, span.position AS twin, span.logged_usd AS usd, span.passed AS verdict
-        FROM ({plain}) own JOIN ({traced}) span USING (alike, turn)
-        WHERE (abs(own.start - span.start) < {SAME_START_S}) IS NOT FALSE""")
-    db.run("""
-        UPDATE plain SET logged_usd = coalesce(logged_usd, usd), passed = coalesce(passed, verdict)
-        FROM twins WHERE plain.rowid = position;
-        DELETE FROM traced WHERE rowid IN (SELECT twin FROM twins);
-        DROP TABLE twins""")
-    db.account("duplicated", rows, Kind.TRACED_AND_PLAIN)
+    db.account("duplicated", rows, Kind.TRACED_TWICE)

@@ -65,7 +65,7 @@ def load(source: Any, mapping: Mapping, prices: Prices) -> Log:
 
     _follow(db, 0.7, 0)
     db.make_room(loader.rows.total())
-    _link(db, mapping, {table: loader.tables[table] for table in loader.rows}, loader.files)
+    _link(db, mapping, set(loader.rows), loader.files)
     _follow(db, 0.85, 0)
     files = tuple(one for one in found if isinstance(one, Path))
     return _Linked(db, mapping, loader.rows.total() + db.passed_over.total(), files).log(prices)
@@ -76,16 +76,16 @@ def _follow(db: Database, done: float, share: float) -> None:
     progress.follow(lambda: done + share * max(db.connection.query_progress(), 0) / 100)
 
 
-def _link(db: Database, mapping: Mapping, loaded: dict[str, int], files: int) -> None:
+def _link(db: Database, mapping: Mapping, loaded: set[str], files: int) -> None:
     """From the rows as they were read to ``logged``, which has each call once, in its run and attempt.
 
-    ``loaded`` has each table that holds rows, and how many sets of like files they came from.
+    ``loaded`` has each table that holds rows.
     """
     for table in sorted(loaded):
         duplicates.remove(db, table)
     if "plain" in loaded and files > 1:
-        overlaps.merge_copies(db, unlike_columns=loaded["plain"] > 1)
-    for table in sorted(loaded.keys() - {"scores"}):
+        overlaps.merge_copies(db)
+    for table in sorted(loaded - {"scores"}):
         runs.place_stamps(db, table)
     if "spans" in loaded:
         traces.resolve(db, mapping, "scores" in loaded)
@@ -97,8 +97,8 @@ def _link(db: Database, mapping: Mapping, loaded: dict[str, int], files: int) ->
         usage.reconcile(db, "plain", mapping)
     tables = [name for table, name in (("plain", "plain"), ("spans", "traced")) if table in loaded]
     runs.unify_tasks(db, tables)
-    if len(tables) > 1:
-        overlaps.merge_plain_and_traced(db)
+    if "traced" in tables:
+        overlaps.merge_origins(db, tables)
     calls.settle_bare_verdicts(db, tables)
     for table in tables:
         runs.split_reused_ids(db, table)
