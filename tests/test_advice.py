@@ -396,3 +396,9 @@ def test_a_shared_budget_raises_no_share_and_funds_no_loss():
     found = plan([BASE.replace(admit_share=0.5), BASE.replace(task="off", admit_share=0), losing], budget=500)
     assert [each.admit_share for each in found] == [0.5, 0, 0]
     assert "its budget is 0" in plan(found.sheet)[2].answer
+
+
+def test_a_lower_cap_is_advised_where_it_reaches_the_minimum_pass_rate():
+    log = log_of(*[[1]] * 100, *[[0, 1]] * 70, *[[0, 0, 1]] * 30, cost_usd=0.01)
+    task = bare(max_attempts=3, monthly_volume=1000, monthly_budget_usd=100, min_pass_rate=0.8)
+    assert loopcalc.plan(task, log)[0].max_attempts == 2

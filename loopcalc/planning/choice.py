@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from loopcalc.model.runs import or_nan
 from loopcalc.notes import Kind, Note
 from loopcalc.planning.gates import Gates, lacks_for_bill
 from loopcalc.planning.policy import Policy, Search, plainness
@@ -67,9 +68,9 @@ def _beyond_noise(search: Search, policies: Sequence[Policy]) -> list[Policy]:
             return (policy.quality - stay.quality) * runs >= MIN_RUNS_AFFECTED
         cut_short = search.today.outcome.shares("started")[own_cap:][:1]
         lost = max(stay.quality - policy.quality, 0)
-        return sum(cut_short) * runs >= MIN_RUNS_AFFECTED and (
-            search.valued or wilson(lost, runs)[1] <= MAX_UNSEEN_LOSS
-        )
+        # The sheet accepts a loss if it prices results, or names the pass rate that is enough.
+        accepted = search.valued or (policy.pass_rate or 0) >= or_nan(search.task.min_pass_rate) - 1e-9
+        return sum(cut_short) * runs >= MIN_RUNS_AFFECTED and (accepted or wilson(lost, runs)[1] <= MAX_UNSEEN_LOSS)
 
     return list(filter(is_shown, policies))
 
