@@ -46,6 +46,14 @@ def work(tab, folder):
     expect(book.locator(".lc-screen tr", has_text="monthly_volume")).to_contain_text("900 to 1,500")
     click("Gates")
 
+    # End reaches the top of a scale that has grown since the slider was drawn.
+    cap = book.locator(".lc-max_attempts input")
+    cap.fill("25")
+    cap.press("Enter")
+    expect(book.locator(".lc-max_attempts .noUi-handle")).to_have_attribute("aria-valuenow", "24.0")
+    book.locator(".lc-max_attempts .noUi-handle").press("End")
+    expect(cap).to_have_value("50")
+
     loopcalc.write_tasks([BASE.replace(task="$5 or $6 <i>", monthly_budget_usd=25)], folder / "mine.csv")
     open_file("a task sheet", folder / "mine.csv")
     click("Discard them and open")

@@ -1,4 +1,7 @@
+import io
+
 from helpers import BASE
+from PIL import Image
 
 import loopcalc
 from loopcalc.display.blocks import Picture
@@ -21,3 +24,8 @@ def test_ticks_are_round_and_inside_the_axis():
     assert Axis("", 0, 1.04, "{:g}".format).marks(5) == [(at / 4, f"{at / 4:g}") for at in range(5)]
     assert [at for at, _ in Axis("", 0.4, 3.6, str, whole=True).marks(5)] == [1, 2, 3]
     assert [at for at, _ in Axis("", 100, 1e5, str, log=True).marks(5)] == [100, 1e3, 1e4, 1e5]
+
+
+def test_a_picture_is_white_where_nothing_is_drawn():
+    picture = next(block for block in page(loopcalc.forecast(BASE)) if isinstance(block, Picture))
+    assert Image.open(io.BytesIO(Canvas().png(picture))).convert("RGB").getpixel((0, 0)) == (255, 255, 255)

@@ -443,3 +443,16 @@ def test_advice_is_rough_while_a_slider_moves_and_the_plans_own_once_it_rests(ca
     book, (waiting, buttons, blocks) = asyncio.run(drag())
     assert waiting and not buttons and blocks > 3
     assert loopcalc.plan(book.state.task)[0].answer in shown(book)
+
+
+def test_a_click_that_was_meant_for_older_advice_applies_nothing():
+    book = panels.policy([BASE.replace(max_attempts=9)])
+    (seen,) = book.screen.bar.children
+    enter(book, "monthly_volume", "777")
+    assert seen.comm is None and book.screen.bar.children[0].comm is not None
+
+
+def test_designs_and_the_map_count_only_admitted_items():
+    book = panels.compare([BASE.replace(admit_share=0.5, pass_rates=(0.6,), max_attempts=1)])
+    assert "30% of items" in shown(book)
+    assert "any volume" not in shown(panels.gates([BASE.replace(admit_share=0)]))

@@ -37,6 +37,8 @@ def _palette() -> Image.Image:
     used = (style.get(key) for style in (*FILLS.values(), *LINES.values()) for key in ("color", "facecolor"))
     colours = np.array([to_rgb(colour) for colour in ("black", *dict.fromkeys(filter(None, used)))])
     faded = 1 - (1 - colours[:, None]) * np.linspace(0, 1, 256 // len(colours))[:, None]
+    # Pillow looks colours up by their first six bits, so it would take one of these for white.
+    faded[faded.min(axis=2) > 0.96] = 1
     palette = Image.new("P", (1, 1))
     palette.putpalette((faded * 255).round().astype(np.uint8).tobytes())
     return palette

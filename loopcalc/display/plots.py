@@ -127,8 +127,8 @@ def passes(axes: Axes, forecast: Forecast) -> Frame:
 
 
 def designs(axes: Axes, found: Sequence[Design]) -> Frame:
-    done = [design.confirmed_rate or 0 for design in found]
-    rest = [0 if design.confirmed_rate is None else 1 - design.confirmed_rate for design in found]
+    done = [design.confirmed_share or 0 for design in found]
+    rest = [0 if design.confirmed_share is None else 1 - design.confirmed_share for design in found]
     layers = [("confirmed done", "good", done), ("not confirmed", "bad", rest)]
     return _stacked(axes, layers, "design, numbered as in the table", Axis("share of items", 0, 1, formatting.percent))
 
@@ -185,7 +185,7 @@ def frontier(axes: Axes, found: tuple[TaskPlan, str]) -> Frame:
         "today": "today",
         "chosen": "recommended",
     }
-    return Frame(x, y, tuple((name, style) for style, name in names.items() if points[style]))
+    return Frame(x, y, tuple((name, style) for style, name in names.items() if len(points[style]) > (style == "main")))
 
 
 def budget(axes: Axes, portfolio: Portfolio) -> Frame:

@@ -41,6 +41,11 @@ def button(text: str, clicked: Callable[[], object], style: str = "") -> Any:
     return made
 
 
+def _close(control: Any) -> None:
+    for widget in (control, control.layout, control.style):
+        widget.close()
+
+
 def row(*children: Any) -> Any:
     return ipw.Box(children).add_class("lc-row")
 
@@ -66,22 +71,31 @@ class Control:
             else ipw.Combobox(options=list(suggestions), placeholder="not given", continuous_update=False, **named)
         )
         self.entry.observe(lambda change: None if self._quiet else entered(change["new"]), "value")
-        self.slider, self.hint = ipw.IntSlider(readout=False, tooltip=column) if moved else None, ipw.HTML()
-        if self.slider and moved:
-            self.slider.observe(lambda change: None if self._quiet else moved(self.stops[change["new"]]), "value")
-        self.widget = ipw.VBox([self.entry, *filter(None, [self.slider]), self.hint.add_class("lc-hint")])
+        self.slider: Any = None
+        self._moved, self.hint = moved, ipw.HTML().add_class("lc-hint")
+        self.widget = ipw.VBox([self.entry, self.hint])
         self.widget.add_class("lc-control").add_class(f"lc-{column}").add_class("lc-slides" if moved else "lc-words")
+
+    def _fit_slider(self, moved: Callable[[float | None], None]) -> None:
+        """A slider's End key keeps to the range that it was drawn with, so another range needs another slider."""
+        if (old := self.slider) and old.max == len(self.stops) - 1:
+            return
+        self.slider = ipw.IntSlider(max=len(self.stops) - 1, readout=False, tooltip=self.entry.tooltip)
+        self.slider.observe(lambda change: None if self._quiet else moved(self.stops[change["new"]]), "value")
+        self.widget.children = [self.entry, self.slider, self.hint]
+        if old:
+            _close(old)
 
     def show(self, value: Any, positions: Callable[[], list[float]], hint: str = "", fixed: bool = False) -> None:
         """Show a value without reporting it as a change. A slider keeps its scale while the value is on it."""
         self._quiet = True
         try:
             self.entry.value, self.entry.disabled = self.entry.value if self.error else typed(value), fixed
-            if self.slider:
+            if self._moved:
                 at = next(iter(value), None) if isinstance(value, tuple) else value
                 if at not in self.stops:
                     self.stops = [None, *positions()] if at is None else [*sorted({*positions(), at})]
-                    self.slider.max = len(self.stops) - 1
+                    self._fit_slider(self._moved)
                 self.slider.value, self.slider.disabled = self.stops.index(at), fixed
         finally:
             self._quiet = False
@@ -101,47 +115,23 @@ class Action(NamedTuple):
 
 
 type Part = Block | Action
-LATER = Text("Working out the rest\u2026", "note")
+LATER = Text("")
 """Marks where the slow part of an answer begins. While a slider is on the move, that part waits."""
 
 
-class Screen:
+class Pane:
     """Shows blocks in widgets that are kept, so that a change sends only what differs."""
 
-    def __init__(self, act: Callable[[Action], None]) -> None:
-        self._act, self._answer, self.bar = act, ipw.VBox(), row()
-        self.widget = ipw.VBox([self.bar, self._answer]).add_class("lc-screen")
+    def __init__(self) -> None:
+        self.widget = ipw.VBox()
         self.blocks: list[Block] = []
-        self.actions: list[Action] = []
         self._slots: list[tuple[Any, Any, Canvas]] = []
-        self._buttons: list[Any] = []
 
-    @property
-    def shown(self) -> list[str | bytes]:
-        return [part.value for part in self._answer.children]
-
-    @property
-    def waiting(self) -> bool:
-        return any(block is LATER for block in self.blocks)
-
-    def _clicked(self, at: int) -> None:
-        self._act(self.actions[at])
-
-    def _kept(self, answer: Iterable[Part], hurried: bool) -> Iterator[Block]:
-        self.blocks, self.actions = [], []
-        for each in answer:
-            if isinstance(each, Action):
-                self.actions.append(each)
-            elif each is not LATER or hurried:
-                self.blocks.append(each)
-                yield each
-                if each is LATER:
-                    return
-
-    def show(self, answer: Iterable[Part], hurried: bool = False) -> None:
+    def show(self, blocks: Iterable[Block]) -> None:
         """Each picture is sent as soon as it is drawn, before the blocks after it are worked out."""
         shown: list[Any] = []
-        for at, (run, picture) in enumerate(stretches(self._kept(answer, hurried))):
+        self.blocks = []
+        for at, (run, picture) in enumerate(stretches(blocks)):
             if at == len(self._slots):
                 image = ipw.Image(format="png", width=WIDTH_PX, height=HEIGHT_PX).add_class("lc-picture")
                 self._slots.append((ipw.HTML(), image, Canvas()))
@@ -152,17 +142,55 @@ class Screen:
                 time.sleep(0.001)
             text.value = markup(run)
             shown += [text, image] if picture else [text]
-        self._answer.children = shown
-        # The buttons keep their place while the rest is awaited, so that the picture does not jump.
-        for each in self._buttons:
-            each.disabled = self.waiting
+            self.blocks += run
+        self.widget.children = shown
+
+
+class Screen:
+    """An answer and its buttons. A part that waits keeps its place, dimmed, so that nothing jumps."""
+
+    def __init__(self, act: Callable[[Action], None]) -> None:
+        self._act, self.bar, self._first, self._rest = act, row(), Pane(), Pane()
+        self.widget = ipw.VBox([self.bar, self._first.widget, self._rest.widget]).add_class("lc-screen")
+        self.actions: list[Action] = []
+        self.waiting = False
+
+    @property
+    def blocks(self) -> list[Block]:
+        return self._first.blocks + self._rest.blocks
+
+    @property
+    def shown(self) -> list[str | bytes]:
+        return [part.value for pane in (self._first, self._rest) for part in pane.widget.children]
+
+    def _until_later(self, parts: Iterator[Part]) -> Iterator[Block]:
+        self.waiting = False
+        for each in parts:
+            if each is LATER:
+                self.waiting = True
+                return
+            if isinstance(each, Action):
+                self.actions.append(each)
+            else:
+                yield each
+
+    def show(self, answer: Iterable[Part], hurried: bool = False) -> None:
+        parts, self.actions = iter(answer), []
+        self._first.show(self._until_later(parts))
+        if not (self.waiting and hurried):
+            self._rest.show(self._until_later(parts))
+        (self._rest.widget.add_class if self.waiting else self._rest.widget.remove_class)("lc-waiting")
+        old = self.bar.children
         if self.waiting:
+            for each in old:
+                each.disabled = True
             return
-        for at, action in enumerate(self.actions):
-            if at == len(self._buttons):
-                self._buttons.append(button("", partial(self._clicked, at)))
-            self._buttons[at].description, self._buttons[at].button_style = action.label, "primary" * action.advised
-        self.bar.children = self._buttons[: len(self.actions)]
+        # New buttons, so that a click on its way to an old one cannot apply an answer that nobody has seen.
+        self.bar.children = [
+            button(each.label, partial(self._act, each), "primary" * each.advised) for each in self.actions
+        ]
+        for each in old:
+            _close(each)
 
 
 class Message:
@@ -172,6 +200,11 @@ class Message:
     def say(self, text: str = "", style: str = "note", *beside: Any) -> None:
         self.text.value = markup([Text(text, style)]) if text else ""
         self.widget.children = [self.text, *beside] if text else []
+        self.widget.layout.visibility = None
+
+    def hide(self) -> None:
+        """It keeps its room, so that a slider stays under the pointer."""
+        self.widget.layout.visibility = "hidden" if self.widget.children else None
 
     def ask(self, question: str, answers: Mapping[str, Callable[[], object]], *inputs: Any) -> None:
         buttons = (button(label, then, "primary") for label, then in answers.items())

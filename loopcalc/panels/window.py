@@ -110,7 +110,7 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
     def _moved(self, dragged: bool) -> bool:
         before = self.screen.shown
         self._draw(dragged)
-        self.message.say()
+        (self.message.hide if self.state.moving else self.message.say)()
         self._tell()
         return before != self.screen.shown or self.screen.waiting
 

@@ -49,6 +49,12 @@ class Design(Result):
     variant_of: str = unlisted()
     """The task whose exits a risk profile has replaced; empty for a design of the user's own."""
 
+    @property
+    def confirmed_share(self) -> float | None:
+        """Of all items, admitted or not."""
+        volume = self.forecast.inputs.monthly_volume
+        return ratio(self.confirmed, volume) if volume else self.confirmed_rate
+
 
 def design(loop: Loop, variant_of: str = "") -> Design:
     task, runs, ahead = loop.task, loop.billing.runs, forecast(loop)

@@ -147,7 +147,7 @@ def region(task: Task, evidence: Evidence, sheet_volume: float | None = None) ->
         task.monthly_budget_usd,
         task.tolerated_latency_ms,
     )
-    if cap is None or volume is None or budget is None or tolerated is None:
+    if cap is None or volume is None or budget is None or tolerated is None or not task.admit_share:
         return None
     widened = {"max_attempts": min(10 * (cap // 10 + 1), MAX_ATTEMPTS), "monthly_volume": volume or 1}
     top = Loop.of(task.what_if(**widened, hand_over_at_budget=False), evidence, SMALL_ROWS)

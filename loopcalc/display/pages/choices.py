@@ -239,8 +239,8 @@ def _side_by_side(found: Sequence[Design]) -> list[Block]:
         return grid(found, {"design": lambda each: f"{places[id(each)]}. {each.task}", **columns})
 
     places = {id(each): place for place, each in enumerate(found, 1)}
-    most = max(found, key=lambda each: each.confirmed_rate or 0)
-    takeaway = f"{most.task} confirms the most: {percent(most.confirmed_rate)} of items"
+    most = max(found, key=lambda each: each.confirmed_share or 0)
+    takeaway = f"{most.task} confirms the most: {percent(most.confirmed_share)} of items"
     blocks: list[Block] = [Picture(takeaway, plots.designs, found), numbered(WORK), numbered(MONEY)]
     if costed := [each for each in found if each.cost_per_confirmed_usd is not None]:
         best = min(costed, key=lambda each: each.cost_per_confirmed_usd or 0)
