@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ AT_ITS_END_S, OTHER_ZONE_S = 60.0, 14 * 3600.0
 MIN_SIZES, MIN_SHARE = 20, 0.1
 """Starts that are further apart count only if so many sizes of call, and this share of the calls, have a twin."""
 
+MAX_TITLES = 20
 TIMES = ("started_at", "ended_at", "latency_ms")
 
 type Calls = dict[str, Any]
@@ -67,11 +69,11 @@ def merge_origins(db: Database, tables: list[str]) -> None:
             ours, theirs = (_taken(each, ~each["unnamed"]) for each in (ours, theirs))
             ours["size"][:] = theirs["size"][:] = 0
         pairs: list[tuple[int, int]] = []
-        for some in _by_label(theirs):
-            own, twin = _twins(ours, some)
+        for these, those in _to_compare(ours, theirs):
+            own, twin = _twins(these, those)
             # Within one trace, ``duplicates.merge_twins`` has decided.
-            apart = ours["trace"][own] != some["trace"][twin]
-            pairs += zip(ours["position"][own[apart]].tolist(), some["position"][twin[apart]].tolist(), strict=True)
+            apart = these["trace"][own] != those["trace"][twin]
+            pairs += zip(these["position"][own[apart]].tolist(), those["position"][twin[apart]].tolist(), strict=True)
         if pairs:
             db.table("pairs", {"own": "BIGINT", "twin": "BIGINT"}, pairs)
             _merge(db, kept.table)
@@ -93,12 +95,21 @@ def _taken(calls: Calls, rows: Any) -> Calls:
     return {name: column[rows] for name, column in calls.items()}
 
 
-def _by_label(calls: Calls) -> list[Calls]:
-    """Each task or trace name is weighed on its own, since an origin may hold several services."""
-    labels = calls["task"] ^ (calls["title"] >> 1) ^ calls["unnamed"]
+def _split(calls: Calls, labels: Any) -> dict[int, Calls]:
     order = np.argsort(labels, kind="stable")
     parts = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
-    return [_taken(calls, rows) for rows in parts if len(rows)]
+    return {int(labels[rows[0]]): _taken(calls, rows) for rows in parts if len(rows)}
+
+
+def _to_compare(ours: Calls, theirs: Calls) -> Iterator[tuple[Calls, Calls]]:
+    """Each task is compared on its own, as are the commonest trace names, since an origin may hold many services."""
+    named = ours["task"] > 0
+    of_task, of_none = _split(_taken(ours, named), ours["task"][named]), _taken(ours, ~named)
+    titles, counts = np.unique(theirs["title"][theirs["task"] == 0], return_counts=True)
+    apart = (theirs["task"] > 0) | np.isin(theirs["title"], titles[np.argsort(-counts)[:MAX_TITLES]])
+    for some in _split(theirs, (theirs["title"] * apart) ^ (theirs["task"] >> 1) ^ theirs["unnamed"]).values():
+        task = int(some["task"][0])
+        yield of_task.get(task, of_none) if task else ours, some
 
 
 def _twins(ours: Calls, theirs: Calls) -> tuple[Ints, Ints]:
@@ -106,8 +117,7 @@ def _twins(ours: Calls, theirs: Calls) -> tuple[Ints, Ints]:
 
     Sizes and starts may agree by chance, so that has to happen over twice as often as it does between two runs.
     """
-    task = theirs["task"][0]
-    rows = np.flatnonzero(np.isin(ours["size"], theirs["size"]) & (np.isin(ours["task"], (0, task)) | (task == 0)))
+    rows = np.flatnonzero(np.isin(ours["size"], theirs["size"]))
     ours, best, most = _taken(ours, rows), (rows[:0], rows[:0]), 0.0
     if not len(rows):
         return best
