@@ -68,12 +68,12 @@ def _seconds(tab, cell, column):
         _settle(tab)
     for _ in range(5):
         handle.press(back)
-    _settle(tab, REST_MS)
+    _settle(tab)
     return seconds
 
 
-def _settle(tab, ms=150):
-    tab.wait_for_timeout(ms)
+def _settle(tab):
+    tab.wait_for_timeout(REST_MS)
     idle = "jupyterapp.shell.currentWidget.sessionContext.session.kernel.status == 'idle'"
     tab.wait_for_function(idle, timeout=600_000)
 
