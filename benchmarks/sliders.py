@@ -23,8 +23,6 @@ SLIDERS = {
     "Budget": ("budget", "budget"),
     "Designs": ("pass_rates", "max_attempts"),
 }
-REST_MS = 400
-"""Longer than the workbook waits for a slider to rest."""
 KEYS = {"max_attempts": ("ArrowRight", "ArrowLeft"), "stall_rate": ("PageUp", "PageDown")}
 MOVE = """async ([output, handle, key]) => {
     const source = () => (output.querySelector('img')?.src ?? '') + (output.querySelector('table')?.textContent ?? '');
@@ -73,9 +71,10 @@ def _seconds(tab, cell, column):
 
 
 def _settle(tab):
-    tab.wait_for_timeout(REST_MS)
+    tab.wait_for_timeout(120)
     idle = "jupyterapp.shell.currentWidget.sessionContext.session.kernel.status == 'idle'"
-    tab.wait_for_function(idle, timeout=600_000)
+    # The kernel counts as idle while it works out the part that waited.
+    tab.wait_for_function(f"{idle} && !document.querySelector('.lc-waiting')", timeout=600_000)
 
 
 def run(seed, only=None):

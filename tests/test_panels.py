@@ -435,13 +435,16 @@ def test_advice_is_rough_while_a_slider_moves_and_the_plans_own_once_it_rests(ca
     async def drag():
         book = panels.policy([BASE.replace(max_attempts=cap)])
         book.form.controls["pass_rates"].slider.value -= 5
-        moving = book.screen.waiting, list(book.screen.actions), len(book.screen.blocks)
+        slid = book.state.task
+        for each in book.screen.bar.children:
+            each.click()
+        moving = book.screen.waiting, book.state.task == slid
         while book.screen.waiting:
             await asyncio.sleep(0.05)
         return book, moving
 
-    book, (waiting, buttons, blocks) = asyncio.run(drag())
-    assert waiting and not buttons and blocks > 3
+    book, moving = asyncio.run(drag())
+    assert moving == (True, True)
     assert loopcalc.plan(book.state.task)[0].answer in shown(book)
 
 

@@ -44,7 +44,7 @@ def by_task(db: Database, votes: str | None) -> dict[str, tuple[LoggedRuns, Read
     columns, by_name = _fetch(db), {}
     for start, stop in pairwise([*np.flatnonzero(_changes(columns["task"])), len(columns["task"])]):
         task, load = known[int(columns["task"][start])]
-        own, stray_usd = _with_overhead(_taken(columns, slice(start, stop)))
+        own, stray_usd = _with_overhead(taken(columns, slice(start, stop)))
         if len(own["attempt"]):
             own = _in_runs(task, own)
             reading = verdicts.read(db, task, own, votes)
@@ -63,7 +63,7 @@ def _in_runs(task: str, columns: Columns) -> Columns:
     if (item := _of_run(columns.pop("item"), new_run)).any():
         _, earliest, number = np.unique(item, return_index=True, return_inverse=True)
         columns["run"] = np.where(item > 0, columns["run"][earliest][number], columns["run"])
-        columns = _taken(columns, np.lexsort((columns["started_s"], columns["run"])))
+        columns = taken(columns, np.lexsort((columns["started_s"], columns["run"])))
     columns = _with_missing_attempts(task, columns)
 
     first = _changes(columns["run"])
@@ -111,7 +111,7 @@ def _with_overhead(columns: Columns) -> tuple[Columns, float]:
     for name, values in own.items():
         columns[f"overhead_{name}"] = np.where(follows, np.roll(values, 1), 0.0 if name in Stage._fields else np.nan)
     alone = outside & np.append(new_run[1:], True)
-    return _taken(columns | {"new_run": new_run | follows}, ~outside), float(np.nansum(own["usd"][alone]))
+    return taken(columns | {"new_run": new_run | follows}, ~outside), float(np.nansum(own["usd"][alone]))
 
 
 def _with_missing_attempts(task: str, columns: Columns) -> Columns:
@@ -123,7 +123,7 @@ def _with_missing_attempts(task: str, columns: Columns) -> Columns:
     if missing.max() > MAX_ATTEMPTS:
         raise InputError(Note(Kind.NOT_AN_ATTEMPT, task=task, attempt=attempt[missing.argmax()]))
     copies = np.repeat(np.arange(len(missing)), missing + 1)
-    columns, filled = _taken(columns, copies), np.append(copies[1:] == copies[:-1], False)
+    columns, filled = taken(columns, copies), np.append(copies[1:] == copies[:-1], False)
     for name in ("yes", "score", "middle_score", "best_score", "correct"):
         columns[name][filled] = np.nan
     for name in ("overhead_ms", "overhead_usd"):
@@ -275,7 +275,7 @@ def _running_max(values: Floats, first: Bools) -> Floats:
     return values
 
 
-def _taken(columns: Columns, rows: Any) -> Columns:
+def taken(columns: Columns, rows: Any) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopcalc.logs import duplicates
+from loopcalc.logs.attempts import Columns, taken
 from loopcalc.logs.database import Database
 from loopcalc.logs.fields import TOKENS
 from loopcalc.model.runs import Ints
@@ -19,11 +20,8 @@ NEAR_S = (0.05, 1.0)
 AT_ITS_END_S, OTHER_ZONE_S = 60.0, 14 * 3600.0
 MIN_SIZES, MIN_SHARE = 20, 0.1
 """Starts that are further apart count only if so many sizes of call, and this share of the calls, have a twin."""
-
 MAX_TITLES = 20
 TIMES = ("started_at", "ended_at", "latency_ms")
-
-type Calls = dict[str, Any]
 
 
 class Origin(NamedTuple):
@@ -66,7 +64,7 @@ def merge_origins(db: Database, tables: list[str]) -> None:
             one["unnamed"] &= ~np.isin(one["id"], another["id"])
         if not (ours["counted"].any() and theirs["counted"].any()):
             # Without tokens, only a run's name can show that two calls are one.
-            ours, theirs = (_taken(each, ~each["unnamed"]) for each in (ours, theirs))
+            ours, theirs = (taken(each, ~each["unnamed"]) for each in (ours, theirs))
             ours["size"][:] = theirs["size"][:] = 0
         pairs: list[tuple[int, int]] = []
         for these, those in _to_compare(ours, theirs):
@@ -79,32 +77,28 @@ def merge_origins(db: Database, tables: list[str]) -> None:
             _merge(db, kept.table)
 
 
-def _calls(db: Database, origin: Origin) -> Calls:
+def _calls(db: Database, origin: Origin) -> Columns:
     """In the order of their starts. A call's ``size`` stands for its tokens, and a ``task`` that is not named is 0."""
     trace, by_name = ("trace", "by_name") if origin.table == "traced" else ("0::UBIGINT", "false")
-    calls: Calls = db.connection.execute(f"""
+    calls: Columns = db.connection.execute(f"""
         SELECT rowid AS position, {trace} AS trace, hash(task) AS title, if({by_name}, 0, title) AS task,
             hash(run_id) AS id, id = {trace} AS unnamed, input_tokens NOTNULL AS counted,
             hash(coalesce(input_tokens, 0), coalesce(output_tokens, 0)) AS size,
             coalesce(epoch(started_at), 'nan') AS start, coalesce(latency_ms, 'nan') AS ms
         FROM {origin.table} WHERE {origin.rows} AND is_call""").fetchnumpy()
-    return _taken(calls, np.lexsort((calls["id"], calls["start"])))
+    return taken(calls, np.lexsort((calls["id"], calls["start"])))
 
 
-def _taken(calls: Calls, rows: Any) -> Calls:
-    return {name: column[rows] for name, column in calls.items()}
-
-
-def _split(calls: Calls, labels: Any) -> dict[int, Calls]:
+def _split(calls: Columns, labels: Any) -> dict[int, Columns]:
     order = np.argsort(labels, kind="stable")
     parts = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
-    return {int(labels[rows[0]]): _taken(calls, rows) for rows in parts if len(rows)}
+    return {int(labels[rows[0]]): taken(calls, rows) for rows in parts if len(rows)}
 
 
-def _to_compare(ours: Calls, theirs: Calls) -> Iterator[tuple[Calls, Calls]]:
+def _to_compare(ours: Columns, theirs: Columns) -> Iterator[tuple[Columns, Columns]]:
     """Each task is compared on its own, as are the commonest trace names, since an origin may hold many services."""
     named = ours["task"] > 0
-    of_task, of_none = _split(_taken(ours, named), ours["task"][named]), _taken(ours, ~named)
+    of_task, of_none = _split(taken(ours, named), ours["task"][named]), taken(ours, ~named)
     titles, counts = np.unique(theirs["title"][theirs["task"] == 0], return_counts=True)
     apart = (theirs["task"] > 0) | np.isin(theirs["title"], titles[np.argsort(-counts)[:MAX_TITLES]])
     for some in _split(theirs, (theirs["title"] * apart) ^ (theirs["task"] >> 1) ^ theirs["unnamed"]).values():
@@ -112,13 +106,13 @@ def _to_compare(ours: Calls, theirs: Calls) -> Iterator[tuple[Calls, Calls]]:
         yield of_task.get(task, of_none) if task else ours, some
 
 
-def _twins(ours: Calls, theirs: Calls) -> tuple[Ints, Ints]:
+def _twins(ours: Columns, theirs: Columns) -> tuple[Ints, Ints]:
     """Which calls are the same: those of one size, and of one run where both name it, that start together.
 
     Sizes and starts may agree by chance, so that has to happen over twice as often as it does between two runs.
     """
     rows = np.flatnonzero(np.isin(ours["size"], theirs["size"]))
-    ours, best, most = _taken(ours, rows), (rows[:0], rows[:0]), 0.0
+    ours, best, most = taken(ours, rows), (rows[:0], rows[:0]), 0.0
     if not len(rows):
         return best
     by_run = not (theirs["unnamed"][0] or ours["unnamed"].all())
@@ -155,9 +149,9 @@ def _paired(keys: list[Any], starts: list[Any], reach: float) -> tuple[Ints, Int
     return orders[0][own], orders[1][twin]
 
 
-def _crowded(calls: Calls, reach: float) -> float:
+def _crowded(calls: Columns, reach: float) -> float:
     """The share of the calls that have one of their size from another run within reach."""
-    calls = _taken(calls, np.argsort(calls["size"], kind="stable"))
+    calls = taken(calls, np.argsort(calls["size"], kind="stable"))
     near = (np.diff(calls["size"]) == 0) & (np.diff(calls["id"]) != 0) & ~(np.diff(calls["start"]) > reach)
     return float((np.append(near, False) | np.append(False, near)).mean())
 

@@ -175,22 +175,28 @@ class Screen:
                 yield each
 
     def show(self, answer: Iterable[Part], hurried: bool = False) -> None:
-        parts, self.actions = iter(answer), []
+        parts, self.actions, waited = iter(answer), [], self.waiting
         self._first.show(self._until_later(parts))
         if not (self.waiting and hurried):
             self._rest.show(self._until_later(parts))
-        (self._rest.widget.add_class if self.waiting else self._rest.widget.remove_class)("lc-waiting")
+        if not self.waiting:
+            self._offer(anew=not waited)
+        (self.widget.add_class if self.waiting else self.widget.remove_class)("lc-waiting")
+
+    def _offer(self, anew: bool) -> None:
+        """With new buttons, a click on its way to an old one cannot apply an answer that nobody has seen."""
         old = self.bar.children
-        if self.waiting:
-            for each in old:
-                each.disabled = True
-            return
-        # New buttons, so that a click on its way to an old one cannot apply an answer that nobody has seen.
-        self.bar.children = [
-            button(each.label, partial(self._act, each), "primary" * each.advised) for each in self.actions
-        ]
-        for each in old:
+        kept = () if anew else old[: len(self.actions)]
+        buttons = [*kept, *(button("", partial(self._clicked, at)) for at in range(len(kept), len(self.actions)))]
+        for each, action in zip(buttons, self.actions, strict=True):
+            each.description, each.button_style = action.label, "primary" * action.advised
+        self.bar.children = buttons
+        for each in old[len(kept) :]:
             _close(each)
+
+    def _clicked(self, at: int) -> None:
+        if not self.waiting:
+            self._act(self.actions[at])
 
 
 class Message:
