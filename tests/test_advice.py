@@ -11,7 +11,9 @@ from helpers import BASE, ROOT, SAMPLE, Z95, bare, command, log_of, random_runs
 
 import loopcalc
 from loopcalc import forecast, gates, plan
+from loopcalc.api import read_inputs
 from loopcalc.model.prices import OwnPrice, Prices, rate
+from loopcalc.planning.sensitivity import GATE_BILL, GATE_WAIT, quick_tornado
 
 PRICES = Prices(
     (
@@ -402,3 +404,14 @@ def test_a_lower_cap_is_advised_where_it_reaches_the_minimum_pass_rate():
     log = log_of(*[[1]] * 100, *[[0, 1]] * 70, *[[0, 0, 1]] * 30, cost_usd=0.01)
     task = bare(max_attempts=3, monthly_volume=1000, monthly_budget_usd=100, min_pass_rate=0.8)
     assert loopcalc.plan(task, log)[0].max_attempts == 2
+
+
+@pytest.mark.parametrize("basis", ["ceiling", "expected", "p95"])
+@pytest.mark.parametrize("columns", COLUMNS)
+def test_a_sliders_tornado_leaves_out_no_input_that_moves_the_figure(columns, basis):
+    task = BASE.replace(**{"basis": basis, "max_attempts": 4} | COLUMNS[columns])
+    (whole,), (inputs,) = loopcalc.sensitivity(task), read_inputs([task], None, None, None)
+    for figure in (GATE_BILL, GATE_WAIT):
+        quick, full = dict(quick_tornado(*inputs, figure).bars), whole.tornado(figure)
+        for name, ends in full.bars:
+            assert quick.get(name, (full.today, full.today)) == pytest.approx(ends, rel=0.03), name

@@ -22,6 +22,7 @@ from loopcalc.formatting import percents
 from loopcalc.model.task import COLUMNS
 from loopcalc.panels.form import LABELS
 from loopcalc.panels.tabs import TABS
+from loopcalc.planning.loop import forget_tables
 from loopcalc.sheets.tasks import parse
 
 NIGHTLY = "nightly summaries"
@@ -446,6 +447,25 @@ def test_advice_is_rough_while_a_slider_moves_and_the_plans_own_once_it_rests(ca
     book, moving = asyncio.run(drag())
     assert moving == (True, True)
     assert loopcalc.plan(book.state.task)[0].answer in shown(book)
+
+
+@pytest.mark.parametrize("tab", ["Forecast", "Exits", "Judge", "What matters", "Gates", "Ways out"])
+@pytest.mark.parametrize(("column", "steps"), [("generation_p95_ms", 3), ("max_attempts", -2), ("monthly_volume", 9)])
+def test_a_long_loop_comes_to_rest_on_what_a_new_workbook_shows(tab, column, steps):
+    async def drag():
+        go(book := panels.workbook([BASE.replace(max_attempts=35, basis="p95")]), tab)
+        control(book, column).slider.value += steps
+        while book.screen.waiting:
+            await asyncio.sleep(0.05)
+        return book
+
+    dragged = asyncio.run(drag())
+    forget_tables()
+    go(fresh := panels.workbook([dragged.state.task]), tab)
+    fresh.state.sheet = dragged.state.sheet
+    go(fresh, "Log")
+    go(fresh, tab)
+    assert dragged.screen.shown == fresh.screen.shown
 
 
 def test_a_click_that_was_meant_for_older_advice_applies_nothing():

@@ -13,6 +13,7 @@ from matplotlib.font_manager import findfont
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.text import Text
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from loopcalc.display.blocks import Picture
@@ -52,12 +53,25 @@ class Canvas:
         self.agg = FigureCanvasAgg(self.figure)
         self.axes = self.figure.add_subplot(autoscale_on=False)
         self._narrower, self._sharpness = WIDTH_PX / width, sharpness
-        self._backgrounds: dict[object, Any] = {}
+        self._labelled: dict[object, Image.Image] = {}
+        self._frame: Frame | None = None
 
     def png(self, picture: Picture) -> bytes:
-        axes = self.axes
+        axes, pixels = self.axes, np.asarray(self.agg.get_renderer().buffer_rgba())
         frame = picture.draw(axes, picture.data)
-        data = sorted([*axes.patches, *axes.lines, *axes.texts], key=Artist.get_zorder)
+        if frame != self._frame:
+            self._frame, self._empty = frame, self._framed(frame)
+        pixels[:] = self._empty
+        for artist in sorted([*axes.patches, *axes.lines, *axes.texts], key=Artist.get_zorder):
+            axes.draw_artist(artist)
+            artist.remove()
+        image, file = Image.fromarray(pixels).convert("RGB"), io.BytesIO()
+        image.quantize(palette=_palette(), dither=Image.Dither.NONE).save(file, "png", compress_level=1)
+        return file.getvalue()
+
+    def _framed(self, frame: Frame) -> NDArray[np.uint8]:
+        """Fit the axes to the frame, and give the picture without its data."""
+        axes = self.axes
         wrapped, left = self._narrower > 1 and len(frame.legend) > 2, frame.left * self._narrower
         box = left, 0.18, 0.935 - left, 0.63 if wrapped else 0.7 if frame.legend else 0.76
         axes.set_position(box)
@@ -65,19 +79,13 @@ class Canvas:
             if axis.log != (getattr(axes, f"get_{name}scale")() == "log"):
                 getattr(axes, f"set_{name}scale")("log" if axis.log else "linear")
         axes.viewLim.set_points(np.array([[frame.x.low, frame.y.low], [frame.x.high, frame.y.high]], dtype=float))
-        if (key := (box, frame.legend, frame.x.label, frame.y.label)) not in self._backgrounds:
+        if (key := (box, frame.legend, frame.x.label, frame.y.label)) not in self._labelled:
             for artist in self._labels(frame, wrapped):
                 artist.set_figure(self.figure)
                 artist.draw(self.agg.get_renderer())
-            self._backgrounds[key] = self.agg.copy_from_bbox(self.figure.bbox)
-        self.agg.restore_region(self._backgrounds[key])
-        for artist in data:
-            axes.draw_artist(artist)
-            artist.remove()
-        image, file = Image.fromarray(np.asarray(self.agg.buffer_rgba())).convert("RGB"), io.BytesIO()
-        self._ticks(image, frame)
-        image.quantize(palette=_palette(), dither=Image.Dither.NONE).save(file, "png", compress_level=1)
-        return file.getvalue()
+            self._labelled[key] = Image.fromarray(np.array(self.agg.buffer_rgba()))
+        self._ticks(image := self._labelled[key].copy(), frame)
+        return np.asarray(image)
 
     def _labels(self, frame: Frame, wrapped: bool) -> list[Artist]:
         page, (across, up) = self.figure.transFigure, self.axes.get_position().get_points().mean(axis=0)

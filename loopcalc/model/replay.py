@@ -33,8 +33,9 @@ class Replay:
     timeouts: int
     """Runs that ran out of time, though no one clock explains it. They stay stopped, as a stall does."""
 
-    @classmethod
-    def of(cls, logged: LoggedRuns, min_score: float | None = None, min_gain: float | None = None) -> Replay:
+    @staticmethod
+    @lru_cache(maxsize=1)
+    def of(logged: LoggedRuns, min_score: float | None = None, min_gain: float | None = None) -> Replay:
         # Every stop reason but the clock implies a verdict.
         clocked = logged_clock(logged) is not None
         implied = np.where((logged.stop == -1) | (logged.stop == TIME_BUDGET) & clocked, np.nan, logged.stop == QUALITY)
@@ -58,7 +59,7 @@ class Replay:
         if by_gain := scored and min_gain is not None:
             before = np.where(logged.attempt > 1, np.roll(logged.score, 1), np.nan)
             stopped |= stalls(logged.score - before, min_gain) == 1
-        return cls(logged, stopped * 1.0 if by_gain or stopped.any() else None, int(timed_out.sum()))
+        return Replay(logged, stopped * 1.0 if by_gain or stopped.any() else None, int(timed_out.sum()))
 
     @cached_property
     def judged(self) -> bool:

@@ -11,6 +11,8 @@ from loopcalc.display.pages import choices, evidence, outlook, verdicts
 from loopcalc.formatting import listed, usd
 from loopcalc.logs.log import Log
 from loopcalc.model.evidence import Evidence
+from loopcalc.model.guessed import rows_for
+from loopcalc.model.runs import QUICK_ROWS
 from loopcalc.model.task import Task
 from loopcalc.panels.state import State
 from loopcalc.panels.widgets import LATER, Action, Part
@@ -19,12 +21,13 @@ from loopcalc.planning.compare import Design, design
 from loopcalc.planning.forecast import Forecast, forecast
 from loopcalc.planning.judge import judge
 from loopcalc.planning.loop import Loop
-from loopcalc.planning.sensitivity import quick_tornadoes, sensitivity
+from loopcalc.planning.sensitivity import GATE_BILL, GATE_WAIT, quick_tornado, sensitivity
 from loopcalc.planning.verdict import region
 
 MAX_ROWS, MAX_DESIGNS = 100, 30
 LIVE_DESIGNS = 10
 """A browser lays longer tables out too slowly to follow a slider."""
+LIVE_CELLS = 2**18
 USUAL_BUDGET = 100.0
 type Answer = Iterator[Part]
 
@@ -59,19 +62,24 @@ def _gates(state: State) -> Answer:
     yield from (Bullets(verdicts.reasons(found)), Bullets(found.notes, "note"))
 
 
-def _of_forecast(page: Callable[[Forecast], list[Block]]) -> Callable[[State], list[Block]]:
-    return lambda state: page(forecast(Loop.of(*state.chosen)))
+def _of_forecast(state: State, page: Callable[[Forecast], list[Block]]) -> Answer:
+    """A long loop follows a slider on a small table, and on the full one once that rests."""
+    task, own = state.chosen
+    coarse = state.moving and own.logged is None and task.cap * rows_for(task) > LIVE_CELLS
+    yield from page(forecast(Loop.of(task, own, QUICK_ROWS if coarse else None)))
+    yield from [LATER] * coarse
 
 
 def _judge(state: State) -> Answer:
-    yield from outlook.correctness(forecast(Loop.of(*state.chosen)))
+    yield from _of_forecast(state, outlook.correctness)
     if labels := state.chosen[1].labels:
         yield from evidence.judgements([judge(labels)])
 
 
 def _what_matters(state: State) -> Answer:
-    yield from outlook.tornadoes(quick_tornadoes(*state.chosen))
-    yield LATER
+    pictures = outlook.tornadoes(quick_tornado(*state.chosen, figure) for figure in (GATE_BILL, GATE_WAIT))
+    yield from (next(pictures), LATER)
+    yield from pictures
     found = sensitivity(*state.chosen)
     yield from (Text(found.answer), Bullets(found.undecided), *outlook.swings(found))
 
@@ -156,8 +164,10 @@ BUDGET = Tab("Budget", _budget)
 TABS = {
     "tasks": Tab("All tasks", _tasks, GATES),
     "gates": Tab("Gates", _gates, GATES),
-    "forecast": Tab("Forecast", _of_forecast(outlook.one_forecast), (*LOOP, *P50S, *P95S, *COSTS, *TOKENS)),
-    "exits": Tab("Exits", _of_forecast(outlook.exits), (*LOOP[1:], *EXITS)),
+    "forecast": Tab(
+        "Forecast", partial(_of_forecast, page=outlook.one_forecast), (*LOOP, *P50S, *P95S, *COSTS, *TOKENS)
+    ),
+    "exits": Tab("Exits", partial(_of_forecast, page=outlook.exits), (*LOOP[1:], *EXITS)),
     "judge": Tab("Judge", _judge, JUDGE),
     "sensitivity": Tab("What matters", _what_matters, (*LOOP, "time_budget_ms", *P95S, *COSTS, "shared_slowness")),
     "policy": Tab("Advice", _advice, (*LIMITS, *AIMS)),

@@ -101,12 +101,13 @@ class Forecast(Result):
     own_columns: dict[str, str] = via(lambda self: dict(self.inputs.own_columns))
     inputs: Task = unlisted()
     evidence: Evidence = unlisted()
+    table_rows: int | None = unlisted()
     runs_per_month: float | None = unlisted()
     bill_draws: Floats | None = unlisted()
 
     def wait_curve(self) -> tuple[Floats, Floats]:
         """Waits, and the share of runs that have ended by each."""
-        outcome = Loop.of(self.inputs, self.evidence).outcome
+        outcome = Loop.of(self.inputs, self.evidence, self.table_rows).outcome
         waits = np.linspace(0, outcome.wait_ms(0.998) * 1.01 or 1, 160)
         return waits, outcome.wait.share_within(waits)
 
@@ -278,6 +279,7 @@ def forecast(loop: Loop) -> Forecast:
         warnings=loop.warnings,
         inputs=loop.task,
         evidence=loop.evidence,
+        table_rows=loop.rows,
         runs_per_month=billing.runs,
         bill_draws=draws,
     )

@@ -6,20 +6,27 @@ steepest steps reach first. At most one task then mixes, and its options are spl
 
 import heapq
 import itertools
-from collections.abc import Sequence
+from bisect import bisect
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 GAP = 1e-5
 """The answer is proven to be within this share of the best."""
 
 
-class Option(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Option:
     cost: float
     value: float
     policy: Any = None
     """None for taking nothing."""
+
+    @cached_property
+    def whole(self) -> Pick:
+        return Pick(self, float(self.policy is not None))
 
 
 class Pick(NamedTuple):
@@ -74,52 +81,65 @@ def _slope(low: Option, high: Option) -> float:
     return (high.value - low.value) / (high.cost - low.cost)
 
 
-def least_cost(tasks: Sequence[Options]) -> float:
-    return sum(options.hull[0].cost for options in tasks)
-
-
 def value_of(allocation: Allocation) -> float:
     return sum(pick.value for pick in allocation)
 
 
-def _relaxed(tasks: Sequence[Options], budget: float) -> tuple[float, Allocation, tuple[int, float] | None]:
-    """The bound, an allocation that fits, and the task and the cost at which to split its options."""
-    taken, left, mixed = [options.hull[0] for options in tasks], budget - least_cost(tasks), None
-    steps = sorted(
-        (-slope, task, low, high) for task, options in enumerate(tasks) for slope, low, high in options.steps
-    )
-    for _, task, low, high in steps:
-        if high.cost - low.cost > left + budget * 1e-13:
-            mixed = task, low, high
-            break
-        taken[task], left = high, max(left - (high.cost - low.cost), 0.0)
-    picks, value = (
-        [Pick(option, float(option.policy is not None)) for option in taken],
-        sum(each.value for each in taken),
-    )
-    if mixed is None:
-        return value, picks, None
-    task, low, high = mixed
-    within = (Pick(option, tasks[task].share_within(option, low.cost + left)) for option in tasks[task].options[::-1])
-    picks[task] = max(picks[task], *within, key=lambda pick: pick.value)
-    return value + _slope(low, high) * left, picks, None if low.policy is None else (task, low.cost)
+class _Relaxed(NamedTuple):
+    bound: float
+    value: float
+    allocation: Allocation
+    """One that fits, and has that value."""
+    split: tuple[int, float] | None
+    """The task and the cost at which to split its options."""
 
 
-def allocate(tasks: Sequence[Options], budget: float) -> Allocation:
-    """The budget must be at least ``least_cost``."""
-    order = itertools.count()
-    bound, best, split = _relaxed(tasks, budget)
-    waiting = [(-bound, next(order), list(tasks), split)]
-    while waiting and -waiting[0][0] > value_of(best) * (1 + GAP):
-        _, _, node, split = heapq.heappop(waiting)
-        if split is None:
-            continue
-        task, cost = split
+class Knapsack:
+    """The steps of all tasks are put in order once, for any number of budgets."""
+
+    def __init__(self, tasks: Sequence[Options]) -> None:
+        self._tasks, self._cheapest = tuple(tasks), [options.hull[0] for options in tasks]
+        self._steps = sorted(
+            ((slope, task, low, high) for task, options in enumerate(tasks) for slope, low, high in options.steps),
+            key=itemgetter(0),
+            reverse=True,
+        )
+        self.least_cost = sum(each.cost for each in self._cheapest)
+        self._costs = [
+            *itertools.accumulate((high.cost - low.cost for *_, low, high in self._steps), initial=self.least_cost)
+        ]
+        self.most_cost = sum(options.hull[-1].cost for options in tasks)
+
+    def _relaxed(self, budget: float) -> _Relaxed:
+        taken, count = [*self._cheapest], max(bisect(self._costs, budget * (1 + 1e-13)) - 1, 0)
+        for _, task, _, high in self._steps[:count]:
+            taken[task] = high
+        picks, value = [option.whole for option in taken], sum([option.value for option in taken])
+        if count == len(self._steps):
+            return _Relaxed(value, value, picks, None)
+        (_, task, low, high), left = self._steps[count], max(budget - self._costs[count], 0.0)
+        own = self._tasks[task]
+        within = (Pick(option, own.share_within(option, low.cost + left)) for option in own.options[::-1])
+        picks[task] = max(picks[task], *within, key=lambda pick: pick.value)
+        split = None if low.policy is None else (task, low.cost)
+        return _Relaxed(value + _slope(low, high) * left, value + picks[task].value - low.value, picks, split)
+
+    def _halves(self, task: int, cost: float) -> Iterator[Knapsack]:
         for cheaper in (True, False):
-            options = tuple(option for option in node[task].options if (option.cost <= cost) == cheaper)
-            child = [*node[:task], Options(options, node[task].idle_cost), *node[task + 1 :]]
-            if least_cost(child) <= budget * (1 + 1e-13):
-                bound, found, below = _relaxed(child, budget)
-                best = max(best, found, key=value_of)
-                heapq.heappush(waiting, (-bound, next(order), child, below))
-    return best
+            options = tuple(option for option in self._tasks[task].options if (option.cost <= cost) == cheaper)
+            yield Knapsack(
+                [*self._tasks[:task], Options(options, self._tasks[task].idle_cost), *self._tasks[task + 1 :]]
+            )
+
+    def allocate(self, budget: float) -> Allocation:
+        """The budget must be at least ``least_cost``."""
+        order, best = itertools.count(), self._relaxed(budget)
+        waiting = [(-best.bound, next(order), self, best.split)]
+        while waiting and -waiting[0][0] > best.value * (1 + GAP):
+            _, _, node, split = heapq.heappop(waiting)
+            for child in node._halves(*split) if split else ():
+                if child.least_cost <= budget * (1 + 1e-13):
+                    found = child._relaxed(budget)
+                    best = max(best, found, key=lambda each: each.value)
+                    heapq.heappush(waiting, (-found.bound, next(order), child, found.split))
+        return best.allocation

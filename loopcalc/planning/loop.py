@@ -1,7 +1,7 @@
 """One task in play: what happens in its runs, how sure we are of that, and what is billed for them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -10,7 +10,8 @@ from loopcalc.model.evidence import Evidence, Inputs
 from loopcalc.model.exits import Clock
 from loopcalc.model.guessed import widest
 from loopcalc.model.outcome import Outcome
-from loopcalc.model.runs import QUICK_ROWS, RunTable
+from loopcalc.model.replay import Replay
+from loopcalc.model.runs import QUICK_ROWS, SMALL_ROWS, RunTable
 from loopcalc.model.task import Task
 from loopcalc.notes import Doubt, Kind, Note
 from loopcalc.planning import burst, ways_out
@@ -42,10 +43,22 @@ def _runs(task: Task, evidence: Evidence, rows: int | None) -> Uncertainty:
     return Uncertainty(outcome, task.guess_factor, evidence.doubts)
 
 
+@lru_cache(maxsize=1)
+def _each_cap(task: Task, evidence: Evidence) -> list[Uncertainty]:
+    """Kept apart from the other tables, which a search would push it out with."""
+    top = _runs(task, evidence, SMALL_ROWS)
+    return [replace(top, outcome=top.outcome.capped(cap)) for cap in range(1, task.cap + 1)]
+
+
+def _in_the_run(task: Task) -> Task:
+    """Without the columns that leave its runs as they are."""
+    return task.what_if(**_BLANK, **{} if task.admitted_pass_rates else {"admit_share": 1.0})
+
+
 def forget_tables() -> None:
     """The tables that are kept also keep their log in memory."""
-    _runs.cache_clear()
-    ways_out.plain_table.cache_clear()
+    for kept in (_runs, _each_cap, ways_out.plain_table, Replay.of):
+        kept.cache_clear()
 
 
 def _needs_no_times(task: Task, evidence: Evidence) -> bool:
@@ -64,19 +77,28 @@ class Loop:
     evidence: Evidence
     uncertainty: Uncertainty
     assumed: tuple[Note, ...]
+    rows: int | None
 
     @classmethod
     def of(cls, task: Task, evidence: Evidence, rows: int | None = None, gates_only: bool = False) -> Loop:
         """``rows`` asks for a smaller table than full accuracy needs. The gates often need hardly any."""
         task, assumed = evidence.with_exits(task)
         rows = QUICK_ROWS if gates_only and _needs_no_times(task, evidence) else rows
-        unscreened = {} if task.admitted_pass_rates else {"admit_share": 1.0}
-        return cls(task, evidence, _runs(task.what_if(**_BLANK, **unscreened), evidence, rows), assumed)
+        return cls(task, evidence, _runs(_in_the_run(task), evidence, rows), assumed, rows)
+
+    @classmethod
+    def under_each_cap(cls, task: Task, evidence: Evidence) -> Iterator[Loop]:
+        """On a small table, from a cap of 1 to the task's own."""
+        task, assumed = evidence.with_exits(task)
+        for cap, runs in enumerate(_each_cap(_in_the_run(task), evidence), 1):
+            yield cls(task.what_if(max_attempts=cap), evidence, runs, assumed, SMALL_ROWS)
+            # The waits of so many caps would take much memory, and their p95 is kept anyway.
+            vars(runs.outcome).pop("wait", None)
 
     def what_if(self, rows: int | None = None, gates_only: bool = False, /, **changes: Any) -> Loop:
         """The loop with these columns changed."""
         if changes.keys() <= OUTSIDE_THE_RUN:
-            return Loop(self.task.what_if(**changes), self.evidence, self.uncertainty, self.assumed)
+            return replace(self, task=self.task.what_if(**changes))
         return Loop.of(self.task.what_if(**changes), self.evidence, rows, gates_only)
 
     def capped(self, cap: int) -> Loop:
@@ -89,7 +111,7 @@ class Loop:
         return self._with(task, self.outcome.clocked(Clock.of(task)))
 
     def _with(self, task: Task, outcome: Outcome) -> Loop:
-        return Loop(task, self.evidence, Uncertainty(outcome, task.guess_factor, self.evidence.doubts), self.assumed)
+        return Loop(task, self.evidence, replace(self.uncertainty, outcome=outcome), self.assumed, self.rows)
 
     @property
     def doubts(self) -> tuple[Doubt, ...]:

@@ -194,6 +194,10 @@ class Search:
         )
 
     def loop(self, settings: Settings) -> Loop:
+        cap, clock = settings.get("max_attempts"), settings.get("time_budget_ms")
+        same_runs = settings == self.exits | {"max_attempts": cap, "time_budget_ms": clock}
+        if self.quick and same_runs and cap and cap <= self.task.cap:
+            return self.today.clocked(clock).capped(cap)
         return Loop.of(self.task.what_if(**settings), self.evidence, self.rows)
 
     def share_within(self, policy: Policy, money: float) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """What matters: how far each input moves the bill and the wait, and where it flips the verdict."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ GUESSED_COLUMNS = (
 WHOLE_COLUMNS = ("max_attempts", "max_turns")
 OTHER_COLUMNS = ("monthly_volume", "max_attempts", "max_turns", "time_budget_ms", "admit_share", "bypass_cost_usd")
 GATE_BILL, GATE_WAIT = "bill_on_basis_usd", "wait_on_basis_ms"
+NOISE = "sampling noise"
 type Ends = tuple[float | None, ...]
 
 
@@ -204,30 +205,44 @@ def _swing(loop: Loop, column: str, failing: tuple[str, ...]) -> Swing:
     return Swing(column, today, tried, bills, waits, tested_bills, tested_waits, _flip(loop, column, today, failing))
 
 
-def _noise(loop: Loop) -> list[Swing]:
-    """How far the figures may be off because only so many runs were measured."""
-    if not loop.table.measured_runs:
-        return []
+def _noise_in(loop: Loop, figure: str) -> Ends:
+    """How far the figure may be off because only so many runs were measured."""
     bill, runs = loop.billing.on("expected"), loop.billing.runs
-    bills = (bill + (usd - loop.outcome.cost_usd) * runs for usd in loop.uncertainty.cost_per_run(runs).ends)
-    waits = loop.uncertainty.latency_p95(runs)
-    ends = tuple(map(optional, bills)), (waits.p05, waits.p95)
-    noise = Swing("sampling noise", None, (None, None), *ends, *ends, None)
+    if not loop.table.measured_runs:
+        return None, None
+    if figure == GATE_WAIT:
+        return tuple(map(optional, loop.uncertainty.latency_p95(runs).ends))
+    ends = loop.uncertainty.cost_per_run(runs).ends
+    return tuple(optional(bill + (usd - loop.outcome.cost_usd) * runs) for usd in ends)
+
+
+def _noise(loop: Loop) -> list[Swing]:
+    ends = _noise_in(loop, GATE_BILL), _noise_in(loop, GATE_WAIT)
+    noise = Swing(NOISE, None, (None, None), *ends, *ends, None)
     return [noise] if any(noise.reaches) else []
 
 
-def quick_tornadoes(task: Task, evidence: Evidence) -> Iterator[Tornado]:
-    """For sliders: on a small table, and each with only the inputs that can move its figure."""
+def _cannot_move(loop: Loop, column: str, figure: str) -> bool:
+    if figure == GATE_WAIT:
+        return COLUMNS[column] == "usd" or column == "price_factor"
+    if loop.billing.basis == "ceiling" and column in ("pass_rates", "stall_rate") and not loop.task.precheck_share:
+        return True
+    return not loop.task.time_budget_ms and (COLUMNS[column] == "ms" or column in ("time_factor", "shared_slowness"))
+
+
+def quick_tornado(task: Task, evidence: Evidence, figure: str) -> Tornado:
+    """For sliders: on a small table, and with only the inputs that can move the figure."""
     loop = Loop.of(task, evidence.thinned(MAX_RUNS), SMALL_ROWS, gates_only=True)
-    inputs, noise = _inputs(loop), _noise(loop)
-    times = [name for name in inputs if COLUMNS[name] == "ms" or name == "time_factor"]
-    costs = [name for name in inputs if COLUMNS[name] == "usd" or name == "price_factor"]
-    for figure, idle in ((GATE_BILL, [] if loop.task.time_budget_ms else times), (GATE_WAIT, costs)):
-        ends = {swing.input: getattr(swing, figure) for swing in noise}
-        for column in (column for column in inputs if column not in idle):
-            changes = (moved(loop.task, column, value) for value in _tried(loop.task, column))
-            ends[column] = tuple(_on_basis(loop.what_if(SMALL_ROWS, True, **each), figure) for each in changes)
-        yield Tornado.of(figure, loop.billing.basis, _on_basis(loop, figure), ends)
+
+    def at(column: str, value: float) -> Loop:
+        if column == "max_attempts" and value <= loop.task.cap:
+            return loop.capped(int(value))
+        return loop.what_if(SMALL_ROWS, True, **moved(loop.task, column, value))
+
+    ends = {NOISE: _noise_in(loop, figure)}
+    for column in (column for column in _inputs(loop) if not _cannot_move(loop, column, figure)):
+        ends[column] = tuple(_on_basis(at(column, value), figure) for value in _tried(loop.task, column))
+    return Tornado.of(figure, loop.billing.basis, _on_basis(loop, figure), ends)
 
 
 def sensitivity(task: Task, evidence: Evidence) -> Sensitivity:

@@ -9,7 +9,7 @@ import numpy as np
 
 from loopcalc.errors import InputError
 from loopcalc.notes import Kind, Note
-from loopcalc.planning.knapsack import GAP, Allocation, Option, Options, allocate, least_cost, value_of
+from loopcalc.planning.knapsack import GAP, Allocation, Knapsack, Option, Options, value_of
 from loopcalc.planning.policy import Policy, Search, frontier
 from loopcalc.results import Result, tidy, unlisted
 
@@ -93,13 +93,15 @@ class SharedBudget:
         """Why no budget would fund each of the others."""
         self._searches, self._options, self._fixed_usd = searches, list(map(_options, searches)), fixed_usd
         self._curves: dict[float, tuple[tuple[float, float], ...]] = {}
+        self._unvalued = tuple(each.task.task for each in searches if each.task.worth_usd is None)
+        self._knapsack = Knapsack(self._options)
 
     @property
     def _smallest(self) -> float:
-        return tidy(least_cost(self._options) + self._fixed_usd)
+        return tidy(self._knapsack.least_cost + self._fixed_usd)
 
     def _allocate(self, budget: float) -> Allocation:
-        return allocate(self._options, max(budget, self._smallest) - self._fixed_usd)
+        return self._knapsack.allocate(max(budget, self._smallest) - self._fixed_usd)
 
     def _checked(self, budget: float) -> Allocation:
         """Allocate, work the chosen policies out on the full table, and allocate again until they hold."""
@@ -113,14 +115,15 @@ class SharedBudget:
             for at, policy in rough.items():
                 self._searches[at].check([policy])
                 self._options[at] = _options(self._searches[at])
+            self._knapsack = Knapsack(self._options)
 
     def _funded(self, chosen: Allocation, budget: float) -> tuple[tuple[Funding, ...], float]:
         """The funded tasks, and what all tasks get together. A task that is admitted in part gets what is left."""
         picks = list(zip(self._searches, chosen, strict=True))
         bills = [pick.option.cost if pick.share == 1 else each.idle_usd for each, pick in picks]
         funded = []
-        for at, (search, ((_, _, policy), share)) in enumerate(picks):
-            admitted = search.task.admit_share if share else 0.0
+        for at, (search, (option, share)) in enumerate(picks):
+            policy, admitted = option.policy, search.task.admit_share if share else 0.0
             if 0 < share < 1:
                 left = budget - self._fixed_usd - math.fsum(bills) + search.idle_usd
                 admitted, bills[at] = search.share_within(policy, left)
@@ -171,12 +174,12 @@ class SharedBudget:
         """``quick`` is for sliders, and leaves out the next dollar and the cut."""
         if not (math.isfinite(budget) and budget >= 0):
             raise InputError(Note(Kind.NOT_MONEY, name="budget", value=str(budget)))
-        chosen, smallest, cut = self._checked(budget), self._smallest, budget * (1 - CUT)
+        chosen, cut = self._checked(budget), budget * (1 - CUT)
+        smallest, enough = self._smallest, self._knapsack.most_cost + self._fixed_usd
         if budget < smallest:
             raise InputError(Note(Kind.BUDGET_TOO_SMALL, budget=budget, smallest=math.ceil(tidy(smallest * 100)) / 100))
         funded, spent = self._funded(chosen, budget)
         dropped = () if quick else self._dropped(chosen, self._allocate(cut))
-        enough = sum(options.hull[-1].cost for options in self._options) + self._fixed_usd
         # The curve ends on a power of two, so that nearby budgets share one.
         top = max(min(enough, 2.0 ** math.ceil(math.log2(2 * budget or enough or 1))), smallest)
         if top not in self._curves:
@@ -187,7 +190,7 @@ class SharedBudget:
             spent_usd=spent,
             results=math.fsum(each.worth_usd for each in funded),
             result_count=math.fsum(each.results for each in funded),
-            unvalued_tasks=tuple(each.task.task for each in self._searches if each.task.worth_usd is None),
+            unvalued_tasks=self._unvalued,
             smallest_budget_usd=smallest,
             enough_usd=enough,
             next_dollar=None if quick else self._next_dollar(chosen, budget, enough),

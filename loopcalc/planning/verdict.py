@@ -8,7 +8,7 @@ import numpy as np
 from loopcalc.model.agent import is_agent
 from loopcalc.model.evidence import Evidence
 from loopcalc.model.latency import Z95
-from loopcalc.model.runs import SMALL_ROWS, optional
+from loopcalc.model.runs import optional
 from loopcalc.model.task import MAX_ATTEMPTS, Basis, Task
 from loopcalc.notes import Kind, Note
 from loopcalc.planning import gates
@@ -150,13 +150,13 @@ def region(task: Task, evidence: Evidence, sheet_volume: float | None = None) ->
     if cap is None or volume is None or budget is None or tolerated is None or not task.admit_share:
         return None
     widened = {"max_attempts": min(10 * (cap // 10 + 1), MAX_ATTEMPTS), "monthly_volume": volume or 1}
-    top = Loop.of(task.what_if(**widened, hand_over_at_budget=False), evidence, SMALL_ROWS)
-    opening = gates.deterministic(task), gates.evaluability(top)
+    top = task.what_if(**widened, hand_over_at_budget=False)
+    opening = gates.deterministic(task), gates.evaluability(next(Loop.under_each_cap(top, evidence)))
     failed = next((gate.gate for gate in opening if gate.status == "fail"), None)
     if not failed and any(gate.status == "unknown" for gate in opening):
         return None
     stopped, volumes = [], []
-    for loop in map(top.capped, range(1, top.task.cap + 1)):
+    for loop in Loop.under_each_cap(top, evidence):
         bill, wait = loop.billing.on(), math.inf if "latency" in stopped else gates.wait_on_basis(loop)[0]
         if math.isnan(bill + wait):
             return None
