@@ -24,7 +24,7 @@ from loopcalc.results import Result, tidy, unlisted
 POLICIES = 200
 MIN_CLOCKS, QUICK_CLOCKS = 12, 3
 EVERY_CAP_TO = 10
-"""Past this cap, a quick search tries only its multiples."""
+"""Past this cap, a quick search tries only its multiples, and on fewer rows."""
 THRESHOLDS = 6
 SHARE_STEPS = 10**6
 MIN_WORTH_USD = 1e-9
@@ -96,7 +96,8 @@ class Search:
 
     @property
     def rows(self) -> int | None:
-        return QUICK_ROWS if self.quick else None
+        quick_rows = QUICK_ROWS if self.top_cap <= EVERY_CAP_TO else QUICK_ROWS // 4
+        return quick_rows if self.quick else None
 
     @property
     def today(self) -> Loop:
