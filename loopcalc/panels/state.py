@@ -39,13 +39,18 @@ class Sheet(NamedTuple):
     at: int = 0
 
 
+def _sought(task: Task) -> tuple[str, bool]:
+    """What the files are read for: the task's name, and whether it needs a volume."""
+    return task.task, task.monthly_volume is None
+
+
 class State:
     def __init__(self, tasks: Sequence[Task], files: Files, start: str | None = None) -> None:
         self.budget: float | None = None
         self.basis: Basis | None = None
         self.moving = False
         """Whether a slider has yet to come to rest."""
-        self._read_for: object = None
+        self.sheet, self.files = Sheet((), ()), files
         self._screened: dict[int, tuple[Task, Verdict]] = {}
         self._shared: tuple[object, Inputs, SharedBudget] | None = None
         self.open(tasks, files)
@@ -71,12 +76,12 @@ class State:
     def unsaved(self) -> bool:
         return self.tasks != self._on_disk
 
-    @property
-    def verdicts(self) -> list[Verdict]:
-        """Only the tasks that changed are screened again."""
-        known = self._screened
-        self._screened = {id(task): known.get(id(task)) or (task, screen(task, own)) for task, own in self.inputs}
-        return [verdict for _, verdict in self._screened.values()]
+    def verdict(self, at: int) -> Verdict:
+        """A task is screened again only once it has changed."""
+        task, known = self.tasks[at], self._screened.get(at)
+        if not known or known[0] is not task:
+            known = self._screened[at] = task, screen(task, self.evidence[at])
+        return known[1]
 
     def shared_budget(self) -> tuple[Inputs, SharedBudget]:
         """The tasks under the shared budget's basis, and their policies, which hold for every budget."""
@@ -87,12 +92,13 @@ class State:
 
     def _take(self, sheet: Sheet, files: Files) -> None:
         """Nothing changes unless the tasks and the files fit together."""
-        read_for = files, [(task.task, task.monthly_volume is None) for task in sheet.tasks]
-        if read_for != self._read_for:
+        changed = ((old, new) for old, new in zip(self.tasks, sheet.tasks, strict=False) if old is not new)
+        same_tasks = len(self.tasks) == len(sheet.tasks) and all(_sought(old) == _sought(new) for old, new in changed)
+        if files is not self.files or not same_tasks:
             check_names(sheet.tasks)
             inputs = api.read_inputs(sheet.tasks, files.log, files.labels, files.prices)
             self.evidence = [evidence.thinned(SLIDER_RUNS) for _, evidence in inputs]
-            self._read_for, self._screened = read_for, {}
+            self._screened = {}
         self.sheet, self.files = sheet, files
 
     def open(self, tasks: Sequence[Task], files: Files) -> None:

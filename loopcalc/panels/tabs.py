@@ -49,7 +49,7 @@ def _page(state: State, size: int) -> tuple[slice, Text]:
 
 def _tasks(state: State) -> Answer:
     rows, which = _page(state, MAX_ROWS)
-    yield from (which, verdicts.matrix(state.verdicts[rows]), verdicts.KEY)
+    yield from (which, verdicts.matrix([*map(state.verdict, range(len(state.tasks))[rows])]), verdicts.KEY)
 
 
 def _map(state: State) -> Block:
@@ -58,7 +58,7 @@ def _map(state: State) -> Block:
 
 def _gates(state: State) -> Answer:
     yield _map(state)
-    found = state.verdicts[state.sheet.at]
+    found = state.verdict(state.sheet.at)
     yield from (Bullets(verdicts.reasons(found)), Bullets(found.notes, "note"))
 
 
@@ -95,7 +95,7 @@ def _advice(state: State) -> Answer:
 
 def _ways_out(state: State) -> Answer:
     yield _map(state)
-    yield Bullets(verdicts.reasons(state.verdicts[state.sheet.at]))
+    yield Bullets(verdicts.reasons(state.verdict(state.sheet.at)))
     yield LATER
     ways = ways_out.rescues(Loop.of(*state.chosen))
     yield grid(ways, choices.RESCUES) if ways else Text("Ways out are for a task that is too slow or too dear.", "note")

@@ -111,7 +111,7 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
         before = self.screen.shown
         self._draw(dragged)
         (self.message.hide if self.state.moving else self.message.say)()
-        self._tell()
+        self._tell(one_task=dragged)
         return before != self.screen.shown or self.screen.waiting
 
     def _draw(self, dragged: bool = False) -> None:
@@ -127,19 +127,23 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
             self.screen.show([Text(str(error), "alert")])
         self._resting = events.call_later(REST_S, self._draw) if events and self.screen.waiting else None
 
-    def _tell(self) -> None:
-        """The verdicts, the files in use, and whether all is saved."""
-        state, verdicts = self.state, self.state.verdicts
-        statuses = [STATUS[each.verdict] for each in verdicts]
-        names = tuple(f"{SIGNS[status]} {each.task}" for status, each in zip(statuses, verdicts, strict=True))
+    def _list_tasks(self) -> None:
+        state = self.state
+        self._statuses = [STATUS[state.verdict(at).verdict] for at in range(len(state.tasks))]
+        names = tuple(f"{SIGNS[status]} {task.task}" for status, task in zip(self._statuses, state.tasks, strict=True))
         self._quiet = True
         for each in self.lists:
             if each.options != names:
                 each.options = names
             each.index = state.sheet.at
         self._quiet = False
-        own, passing = verdicts[state.sheet.at], statuses.count("pass")
-        facts = [f"{passing:,} of {some(len(verdicts), 'task')} can go on to a pilot"]
+
+    def _tell(self, one_task: bool = False) -> None:
+        """The verdicts, the files in use, and whether all is saved. With ``one_task``, only the chosen has changed."""
+        state, own = self.state, self.state.verdict(self.state.sheet.at)
+        if not (one_task and self._statuses[state.sheet.at] == STATUS[own.verdict]):
+            self._list_tasks()
+        facts = [f"{self._statuses.count('pass'):,} of {some(len(state.tasks), 'task')} can go on to a pilot"]
         facts += [f"{kind}: {name}" for kind, name in state.files.names.items()] + ["unsaved changes"] * state.unsaved
         self.status.value = status_line(own.task, outcome(own.verdict, own.failed_gates), facts)
         # The app's page looks for this class, to ask before it is left.
@@ -151,7 +155,7 @@ class Workbook(ipw.VBox):  # type: ignore[misc]
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         """Where widgets cannot run, as on GitHub, the open tab stands in for them."""
-        own = self.state.verdicts[self.state.sheet.at]
+        own = self.state.verdict(self.state.sheet.at)
         heading = Heading(f"{own.task}: {outcome(own.verdict, own.failed_gates).text}")
         blocks: list[Block] = [Text(NOT_RUNNING, "note"), *[heading] * bool(self._tabs[self.tab.index].columns)]
         blocks += self.screen.blocks

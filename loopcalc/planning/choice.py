@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from loopcalc.model.runs import or_nan
 from loopcalc.notes import Kind, Note
-from loopcalc.planning.gates import Gates, lacks_for_bill
+from loopcalc.planning.gates import Gates, deterministic, evaluability, lacks_for_bill
 from loopcalc.planning.policy import Policy, Search, plainness
 from loopcalc.planning.sampling import SAME_COST, WITHIN, wilson
 
@@ -23,16 +23,16 @@ class Choice(NamedTuple):
 
 def no_policy(search: Search, shared: bool) -> Choice | None:
     """Why no policy can be chosen for the task, if that is so."""
-    gates, today = Gates.of(search.today), search.today
-    for gate in (gates.deterministic, gates.evaluability):
+    today = search.today
+    for gate in (deterministic(today.task), evaluability(today)):
         if gate.status == "fail":
             return Choice(Note(Kind.NO_LOOP, gate=gate.gate, instead=gate.way_out))
     if not search.task.admit_share:
         return Choice(Note(Kind.NONE_ADMITTED))
-    for gate in gates if shared else ():
+    for gate in Gates.of(today) if shared else ():
         # A task has no budget of its own here, so only a missing price counts against its cost gate.
-        if gate.status == "unknown" and (gate is not gates.cost or today.table.unpriced):
-            detail = Note(Kind.NEEDS, columns=lacks_for_bill(today)) if gate is gates.cost else gate.detail
+        if gate.status == "unknown" and (gate.gate != "cost" or today.table.unpriced):
+            detail = Note(Kind.NEEDS, columns=lacks_for_bill(today)) if gate.gate == "cost" else gate.detail
             return Choice(Note(Kind.GATE_UNKNOWN, gate=gate.gate, detail=detail))
     if not search.policies or (shared and search.task.monthly_volume is None):
         needs = lacks_for_bill(today) + [Note(Kind.ANY_RATES)] * (today.table.sources.pass_rates == "unknown")
