@@ -21,7 +21,7 @@ FILLS: dict[str, dict[str, Any]] = {
         "other": (PURPLE, "...", "white"),
         "more": (YELLOW, "\\\\\\", "white"),
         "plain": (GREY, None, "white"),
-        "open": ("#d9e9f7", None, "white"),
+        "open": ("#b4d3f0", None, "white"),
         "shut": ("#f7d9c6", "//", ORANGE),
         "late": ("#e6dcf0", "..", PURPLE),
         "barred": ("#e4e7eb", "xx", GREY),
