@@ -71,10 +71,12 @@ def _seconds(tab, cell, column):
 
 
 def _settle(tab):
-    tab.wait_for_timeout(120)
+    tab.wait_for_timeout(60)
     idle = "jupyterapp.shell.currentWidget.sessionContext.session.kernel.status == 'idle'"
     # The kernel counts as idle while it works out the part that waited.
     tab.wait_for_function(f"{idle} && !document.querySelector('.lc-waiting')", timeout=600_000)
+    # The browser has yet to paint that part.
+    tab.wait_for_timeout(120)
 
 
 def run(seed, only=None):
