@@ -108,8 +108,9 @@ def _ways_out(state: State) -> Answer:
 
 def shared_usd(state: State) -> float:
     """The budget that was set, or else the sum of the tasks' own."""
-    own = round(sum(task.monthly_budget_usd or 0 for task in state.tasks), 2)
-    return own or USUAL_BUDGET if state.budget is None else state.budget
+    if state.budget is not None:
+        return state.budget
+    return round(sum(task.monthly_budget_usd or 0 for task in state.tasks), 2) or USUAL_BUDGET
 
 
 def _budget(state: State) -> Answer:

@@ -123,8 +123,10 @@ class SharedBudget:
         bills = [pick.option.cost if pick.share == 1 else each.idle_usd for each, pick in picks]
         funded = []
         for at, (search, (option, share)) in enumerate(picks):
-            policy, admitted = option.policy, search.task.admit_share if share else 0.0
-            if 0 < share < 1:
+            if not share:
+                continue
+            policy, admitted = option.policy, search.task.admit_share
+            if share < 1:
                 left = budget - self._fixed_usd - math.fsum(bills) + search.idle_usd
                 admitted, bills[at] = search.share_within(policy, left)
             if admitted:
