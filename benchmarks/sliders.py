@@ -28,11 +28,13 @@ MOVE = """async ([output, handle, key]) => {
     const source = () => (output.querySelector('img')?.src ?? '') + (output.querySelector('table')?.textContent ?? '');
     const before = source(), start = performance.now();
     handle.dispatchEvent(new KeyboardEvent('keydown', {key, bubbles: true}));
+    let watcher;
     await new Promise((done, failed) => {
-        new MutationObserver(() => source() && source() != before && done())
-            .observe(output, {subtree: true, childList: true, attributes: true});
+        watcher = new MutationObserver(() => source() && source() != before && done());
+        watcher.observe(output, {subtree: true, childList: true, attributes: true});
         setTimeout(() => failed(new Error('the picture did not change')), 15000);
     });
+    watcher.disconnect();
     await output.querySelector('img')?.decode();
     return (performance.now() - start) / 1000;
 }"""
