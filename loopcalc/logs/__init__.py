@@ -4,5 +4,6 @@
 ``normalize``. ``loading`` then puts every file into DuckDB the same way: ``scans`` extracts the fields, ``fields``
 types and checks them, and ``rows`` shapes them. ``reading`` takes the steps from there to the ``Log``: ``duplicates``,
 ``overlaps``, ``traces``, ``usage``, ``runs``, ``numbering`` and ``calls`` give each call once and in its attempt;
-``pricing`` gives its cost; and ``attempts`` and ``verdicts`` hand each task's runs to the forecast.
+``pricing`` gives its cost and ``tally`` the totals; and ``sums``, ``attempts`` and ``verdicts`` hand each task's runs
+to the forecast.
 """

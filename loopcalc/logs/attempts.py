@@ -1,64 +1,55 @@
 """From the table of calls to each task's ``LoggedRuns``."""
 
 from dataclasses import fields
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from loopcalc.errors import InputError
 from loopcalc.logs import verdicts
-from loopcalc.logs.database import Database, literal
+from loopcalc.logs.database import Database
 from loopcalc.logs.log import Reading
-from loopcalc.model.exits import EXITS
+from loopcalc.logs.sums import Calls, Columns, taken
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.runs import STAGES, Bools, Floats, Ints, Stage, Stages
 from loopcalc.model.task import MAX_ATTEMPTS
 from loopcalc.notes import Kind, Note
-from loopcalc.sheets import cells
-
-SPELLINGS = {
-    "quality": "quality quality_met quality_reached pass passed success succeeded accepted approved",
-    "no_progress": "no_progress noprogress no_improvement no_gain stall stalled plateau stagnation min_gain",
-    "cap": "cap cap_reached max_attempts max_attempts_reached max_retries max_retries_exceeded max_tries "
-    "max_iterations max_iter attempts_exhausted retries_exhausted exhausted retry_limit attempt_limit",
-    "time_budget": "time_budget timebudget time_budget_exceeded time timeout timed_out time_out time_limit "
-    "deadline deadline_exceeded clock",
-}
 
 FEW_UNTIMED = 0.01
 """Every live log has some runs in flight."""
 EDGE_US = 200_000
 """A run that begins or ends this long away from its attempts does other work there."""
 
-type Columns = dict[str, Any]
+
+def in_runs(calls: Calls) -> dict[str, tuple[Columns, float]]:
+    """Every task's attempts, and its money that is in no run. This needs no database."""
+    found = {}
+    for task in calls.rows:
+        own, stray_usd = _with_overhead(calls.attempts(task))
+        own = _in_runs(task, own)
+        own["model"], model_names = _named(own["model"], calls.models)
+        found[task] = own | {"model_names": model_names}, stray_usd
+    return found
 
 
-def by_task(db: Database, votes: str | None) -> dict[str, tuple[LoggedRuns, Reading]]:
-    """Every task's attempts, and how its verdicts were read."""
-    judging = "FILTER (stage = 'evaluation' AND is_call AND attempt NOTNULL AND NOT failed)"
-    tasks = db.rows(f"""SELECT hash(task), task, count(*) {judging},
-        sum(coalesce((input_tokens + output_tokens)::DOUBLE, 'nan')) {judging} FROM logged GROUP BY task""")
-    known = {key: (task, (tokens or 0, calls)) for key, task, calls, tokens in tasks}
-    models = dict(db.rows("SELECT hash(model), model FROM (SELECT DISTINCT model FROM logged) WHERE model NOTNULL"))
-    columns, by_name = _fetch(db), {}
-    for start, stop in pairwise([*np.flatnonzero(_changes(columns["task"])), len(columns["task"])]):
-        task, load = known[int(columns["task"][start])]
-        own, stray_usd = _with_overhead(taken(columns, slice(start, stop)))
-        if len(own["attempt"]):
-            own = _in_runs(task, own)
-            reading = verdicts.read(db, task, own, votes)
-            _doubt_runs(db, task, own, stray_usd)
-            _doubt_waits(db, task, own)
-            by_name[task] = _logged_runs(own, models, load), reading
-    return by_name
+def judged(
+    db: Database, tasks: dict[str, tuple[Columns, float]], votes: str | None
+) -> dict[str, tuple[LoggedRuns, Reading]]:
+    """Every task's runs with their verdicts, and how those were read."""
+    found = {}
+    for task, (own, stray_usd) in tasks.items():
+        reading = verdicts.read(db, task, own, votes)
+        _doubt_runs(db, task, own, stray_usd)
+        _doubt_waits(db, task, own)
+        found[task] = _logged_runs(own), reading
+    return found
 
 
 def _in_runs(task: str, columns: Columns) -> Columns:
     """One task's attempts, timed and without gaps, in runs that are numbered from 0."""
     new_run = columns["new_run"]
     # Numbered in the order of the ids; the runs of an item then take the number of the first.
-    columns["run"] = np.cumsum(new_run)
+    columns["run"] = np.cumsum(new_run) - 1
     _time(columns, new_run)
     if (item := _of_run(columns.pop("item"), new_run)).any():
         _, earliest, number = np.unique(item, return_index=True, return_inverse=True)
@@ -71,23 +62,23 @@ def _in_runs(task: str, columns: Columns) -> Columns:
     columns |= {"run": run, "attempt": np.arange(len(run)) - starts[run] + 1}
     columns["started_s"] = columns["started_s"][starts][run]
     columns["stop"] = np.where(np.append(first[1:], True), columns["stop"], -1).astype(np.int64)
-    logged_input = _of_run(columns["input"], first)
-    columns["input"] = np.where(logged_input > 0, logged_input, run.astype(np.uint64))
+    named = _of_run(columns["input"], first)
+    columns["input"] = _numbered(np.where(named > 0, named, run.astype(np.uint64))) if named.any() else run
     for name in ("overhead_ms", "overhead_usd"):
         if columns[name].any():
             columns[name] = np.where(first, np.add.reduceat(columns[name], starts)[run], 0.0)
     return columns
 
 
-def _logged_runs(own: Columns, models: dict[int, str], load: tuple[float, float]) -> LoggedRuns:
-    """``load`` is the tokens and the calls of all evaluations."""
-    own |= {name: _numbered(own[name]) for name in ("input", "models")} | {"row": np.arange(len(own["run"]))}
-    own["model"], model_names = _named(own["model"], models)
+def _logged_runs(own: Columns) -> LoggedRuns:
+    load = (own[f"evaluation_{name}"][~own["filled"]].sum() for name in ("tokens", "calls"))
+    own["row"] = np.arange(len(own["run"]))
     for column in own.values():
-        column.flags.writeable = False
+        if isinstance(column, np.ndarray):
+            column.flags.writeable = False
     stages = {name: Stage(own[f"{name}_ms"], own[f"{name}_usd"]) for name in (*STAGES, "overhead")}
     own |= {"overhead": stages.pop("overhead"), "stages": Stages(stages), "repriced": None}
-    own |= {"model_names": model_names, "evaluation_load": tuple(each / len(own["run"]) for each in load)}
+    own |= {"evaluation_load": tuple(float(each) / len(own["run"]) for each in load)}
     return LoggedRuns(**{field.name: own[field.name] for field in fields(LoggedRuns)})
 
 
@@ -153,88 +144,9 @@ def _doubt_waits(db: Database, task: str, own: Columns) -> None:
         db.doubt(int(np.isnan(waits).sum()), Kind.WAITS_UNKNOWN, task, higher=higher, gates=("latency",))
 
 
-def _fetch(db: Database) -> Columns:
-    """A row per logged attempt, in order. A run's overhead is the second stage of its attempt 0.
-
-    Names are hashes, 0 for none, and times are microseconds.
-    """
-    reasons = db.rows("SELECT DISTINCT stop_reason FROM logged WHERE stop_reason IS NOT NULL")
-    exits = "".join(
-        f"WHEN stop_reason = {literal(reason)} THEN {EXITS.index(exit)} "
-        for (reason,) in reasons
-        for exit, words in SPELLINGS.items()
-        if cells.identifier(reason) in words.split()
-    )
-
-    def total(value: str, rows: str, scale: float = 1) -> str:
-        """Unknown if any of its parts is. Whole numbers add up to the same in any order."""
-        whole = f"{value}::DOUBLE" if scale == 1 else f"floor({value} * {scale} + 0.5)"
-        return f"sum(CASE WHEN {rows} THEN coalesce({whole}, 'nan') END) / {scale}"
-
-    def moment(aggregate: str, column: str, rows: str = "timed") -> str:
-        return f"{aggregate}(CASE WHEN {rows} THEN epoch_us({column}) END)"
-
-    # An error is often logged without a duration. The next call's start then shows how long it took.
-    ended = """CASE WHEN ended_at >= started_at THEN epoch_us(ended_at)::DOUBLE
-        WHEN failed AND ended_at ISNULL AND started_at NOTNULL THEN epoch_us(started_at) ELSE 'nan' END"""
-    # Each with the column that it is made of.
-    numbers = {
-        "start": ("started_at", moment("min", "started_at")),
-        "end": ("ended_at", f"max(CASE WHEN timed THEN {ended} END)"),
-        "generated": ("ended_at", moment("max", "ended_at", "timed AND generates")),
-        "run_start": ("run_started_at", moment("min", "run_started_at", "true")),
-        "run_end": ("run_ended_at", moment("max", "run_ended_at", "true")),
-        "first_stamp": ("only_time", moment("min", "only_time")),
-        "last_stamp": ("only_time", moment("max", "only_time")),
-        "started_s": ("second", "min(epoch_us(coalesce(started_at, ended_at))) / 1e6"),
-        "generation_ms": ("latency_ms", total("latency_ms", "timed AND generates", 1e6)),
-        "evaluation_ms": ("latency_ms", total("latency_ms", "timed AND NOT generates", 1e6)),
-        "generation_usd": ("task", total("usd", "is_call AND generates", 1e12)),
-        "evaluation_usd": ("task", total("usd", "NOT generates", 1e12)),
-        "turns": ("task", "count(CASE WHEN answers THEN 1 END)"),
-        "input_tokens": ("input_tokens", total("input_tokens", "answers")),
-        "output_tokens": ("output_tokens", total("output_tokens", "answers")),
-        "yes": ("passed", "avg(passed::TINYINT)"),
-        "score": ("score", "min(score)"),
-        "middle_score": ("score", "-quantile_disc(-score, 0.5 + 1e-9)"),
-        "best_score": ("score", "max(score)"),
-        # Of several candidates, one that passed is delivered.
-        "correct": ("correct", "coalesce(bool_and(correct) FILTER (passed), bool_and(correct))"),
-    }
-    filled = db.filled("logged", sorted({"item_id", "input_id", *(column for column, _ in numbers.values())}))
-    selected = {
-        name: f"coalesce(({value})::DOUBLE, 'nan')" for name, (column, value) in numbers.items() if filled[column]
-    } | {
-        name: f"max(CASE WHEN {name}_id IS NULL THEN 0 ELSE hash(task, {name}_id) END)"
-        if filled[f"{name}_id"]
-        else "false"
-        for name in ("item", "input")
-    }
-    db.run("SET preserve_insertion_order = true")
-    columns: Columns = db.connection.execute(f"""
-        SELECT hash(task) AS task, hash(run_id) AS run, number AS attempt,
-            bool_or(timed AND NOT generates) AS evaluated,
-            bool_or(run_failed) OR NOT bool_or(answers) AND bool_or(failed) AS error,
-            bool_or(item_state NOTNULL OR item_id NOTNULL) AS in_stages,
-            coalesce(max(CASE WHEN generates AND model NOTNULL THEN hash(model) END), 0) AS model,
-            coalesce(max(CASE WHEN NOT generates AND NOT failed AND model NOTNULL THEN hash(model) END), 0) AS judge,
-            coalesce(min(CASE WHEN false THEN 0 {exits} END), -1)::TINYINT AS stop,
-            {", ".join(f'{value} AS "{name}"' for name, value in selected.items())}
-        FROM (
-            SELECT *, coalesce(attempt, 0)::SMALLINT AS number, stage = 'generation' AND number > 0 AS generates,
-                generates AND is_call AND NOT failed AS answers
-            FROM priced WHERE attempt IS NOT NULL OR timed) p
-        GROUP BY p.task, run_id, number ORDER BY p.task, run_id, number""").fetchnumpy()
-    columns = dict.fromkeys(numbers, np.broadcast_to(np.nan, len(columns["task"]))) | columns
-    columns["models"] = columns["model"] ^ (columns.pop("judge") >> 1)
-    for name in ("evaluation_ms", "evaluation_usd"):
-        columns[name] = np.where(columns["evaluated"], columns[name], 0)
-    return columns
-
-
 def _time(columns: Columns, new_run: Bools) -> None:
     """Replace the sums of latencies by wall time, in the runs whose calls all have a start and an end."""
-    run, evaluated = np.cumsum(new_run), columns["evaluated"]
+    run, evaluated = columns["run"], columns["evaluated"]
     start, end, generated, run_start, run_end, first_stamp, last_stamp = map(
         columns.pop, ("start", "end", "generated", "run_start", "run_end", "first_stamp", "last_stamp")
     )
@@ -245,9 +157,9 @@ def _time(columns: Columns, new_run: Bools) -> None:
     last, firsts = np.append(new_run[1:], True), np.flatnonzero(new_run)
     end = _running_max(end, new_run)
     # Time at either end of a run is overhead, unless it is only a moment in which no such call ran.
-    overhead_start, overhead_end = (columns.pop(name)[firsts][run - 1] for name in ("overhead_start", "overhead_end"))
-    early = np.where(new_run, np.nan_to_num(start - np.fmin(np.fmin(start, run_start), overhead_start)), 0)
-    late = np.where(last, np.nan_to_num(np.fmax(np.fmax(end, run_end), overhead_end) - end), 0)
+    overhead_start, overhead_end = (columns.pop(name)[firsts[run]] for name in ("overhead_start", "overhead_end"))
+    early = new_run * np.fmax(start - np.fmin(run_start, overhead_start), 0)
+    late = last * np.fmax(np.fmax(run_end, overhead_end) - end, 0)
     head, tail = (
         early * ((overhead_start < start) | (early > EDGE_US)),
         late * ((overhead_end > end) | (late > EDGE_US)),
@@ -264,7 +176,7 @@ def _time(columns: Columns, new_run: Bools) -> None:
     timed_overhead = wall & (~np.isnan(overhead_end) | (overhead > 0))
     columns["overhead_ms"] = np.where(timed_overhead, overhead / 1000, columns["overhead_ms"])
     began: Floats = np.fmin(columns["started_s"], run_start / 1e6)
-    columns["started_s"] = np.fmin.reduceat(began, firsts)[run - 1]
+    columns["started_s"] = np.fmin.reduceat(began, firsts)[run]
 
 
 def _running_max(values: Floats, first: Bools) -> Floats:
@@ -275,17 +187,12 @@ def _running_max(values: Floats, first: Bools) -> Floats:
     return values
 
 
-def taken(columns: Columns, rows: Any) -> Columns:
-    return {name: column[rows] for name, column in columns.items()}
-
-
 def _named(hashes: Ints, names: dict[int, str]) -> tuple[Ints, tuple[str, ...]]:
     """Each hash's place among the names in their order, or -1 if it has none."""
-    changes = _changes(hashes)
-    distinct, number = np.unique(hashes[changes], return_inverse=True)
+    distinct = np.unique(hashes)
     own = sorted(names[each] for each in distinct.tolist() if each in names)
     places = np.array([own.index(names[each]) if each in names else -1 for each in distinct.tolist()])
-    return places[number][np.cumsum(changes) - 1], tuple(own)
+    return places[np.searchsorted(distinct, hashes)], tuple(own)
 
 
 def _numbered(values: Ints) -> Ints:
@@ -301,4 +208,4 @@ def _changes(values: Ints) -> Bools:
 
 def _of_run(values: Any, first: Bools) -> Any:
     """For each attempt, the largest value in its run."""
-    return np.maximum.reduceat(values, np.flatnonzero(first))[np.cumsum(first) - 1]
+    return np.maximum.reduceat(values, np.flatnonzero(first))[np.cumsum(first) - 1] if values.any() else values

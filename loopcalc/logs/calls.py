@@ -1,6 +1,6 @@
 """The view ``logged``: plain and traced rows together."""
 
-from loopcalc.logs.database import Database, literal
+from loopcalc.logs.database import Database, literal, literals
 from loopcalc.logs.fields import AUDIT, LABELS, TOKENS
 from loopcalc.notes import Kind
 from loopcalc.sheets.table import TOTAL
@@ -24,11 +24,11 @@ STORED = tuple(dict.fromkeys((*PUBLIC, "logged_usd", *_DEFAULTS)))
 
 def drop_totals(db: Database) -> None:
     """A footer that fills in every required column can only be told from its neighbours."""
-    totals = db.value(f"""
-        DELETE FROM plain WHERE task IN (
-            SELECT task FROM plain GROUP BY task HAVING count(*) = 1 AND min(attempt) > 1
-                AND regexp_full_match(lower(task), {literal(TOTAL.pattern)}))""")
-    db.account("skipped", totals, Kind.TOTALS)
+    totals = db.rows(f"""SELECT task FROM plain GROUP BY task
+        HAVING count(*) = 1 AND min(attempt) > 1 AND regexp_full_match(lower(min(task)), {literal(TOTAL.pattern)})""")
+    if totals:
+        db.run(f"DELETE FROM plain WHERE task IN ({literals(task for (task,) in totals)})")
+    db.account("skipped", len(totals), Kind.TOTALS)
 
 
 def settle_bare_verdicts(db: Database, tables: list[str]) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 
 from loopcalc.logs.log import Reason
 from loopcalc.logs.pages import Pages
@@ -81,6 +82,14 @@ class Database:
         found = self.rows(sql)
         names = [name for name, *_ in self.connection.description]
         return [dict(zip(names, row, strict=True)) for row in found]
+
+    def arrays(self, sql: str) -> dict[str, Any]:
+        return self.connection.execute(sql).fetchnumpy()
+
+    def repeats(self, key: str, rows: str) -> bool:
+        """Whether two of these rows have one key. A sort in NumPy tells far sooner than a ``GROUP BY``."""
+        keys = np.sort(self.arrays(f"SELECT {key} AS key FROM {rows}")["key"])
+        return bool((keys[1:] == keys[:-1]).any())
 
     def value(self, sql: str) -> Any:
         return self.rows(sql)[0][0]

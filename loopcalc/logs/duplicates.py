@@ -1,7 +1,5 @@
 """Counts each call once, however many files, versions or instrumentors hold it."""
 
-import numpy as np
-
 from loopcalc.errors import InputError
 from loopcalc.logs.database import Database
 from loopcalc.logs.fields import TOKENS
@@ -25,8 +23,7 @@ def remove(db: Database, table: str) -> None:
     Equal rows without an id may be real calls, so as many are kept as any one file has.
     """
     key = "span" if table == "plain" else "hash(trace, span)"
-    keys = np.sort(db.connection.execute(f"SELECT {key} AS key FROM {table}").fetchnumpy()["key"])
-    if not (keys[1:] == keys[:-1]).any():
+    if not db.repeats(key, table):
         return
     db.run(f"""
         CREATE OR REPLACE TABLE repeated AS

@@ -114,9 +114,11 @@ def _rule(name: str, layout: Layout) -> _Rule:
         case "flag":
             return _Rule(as_flag(text), "is neither yes nor no.")
         case "stage":
-            words = (f"WHEN lower({text}) IN ({literals(words)}) THEN '{stage}'" for stage, words in STAGES.items())
-            value = f"coalesce(try_cast({text} AS stage), (CASE {' '.join(words)} END)::stage)"
-            return _Rule(value, "is not generation, evaluation or overhead.")
+            words = (
+                f"WHEN lower({text}) IN ({literals(words)}) THEN '{stage}'::stage" for stage, words in STAGES.items()
+            )
+            exact = (f"WHEN {text} = '{stage}' THEN '{stage}'::stage" for stage in STAGES)
+            return _Rule(f"CASE {' '.join([*exact, *words])} END", "is not generation, evaluation or overhead.")
         case "time" if name == "updated_at":
             # It only puts the versions of one row in order.
             return _Rule(f"coalesce(try_cast({text} AS TIMESTAMP), logged_time({text}))")

@@ -51,6 +51,19 @@ class Accounting(Result):
     reasons: tuple[Reason, ...] = ()
 
 
+class Totals(Result):
+    calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cache_read_tokens: int | None
+    cache_write_tokens: int | None
+    reasoning_tokens: int | None
+    cost_usd: float | None
+    """Of the priced calls, so a lower bound where some are unpriced."""
+    unpriced_calls: int
+    failed_calls: int
+
+
 class Reading(NamedTuple):
     """How a task's verdicts are read."""
 
@@ -65,6 +78,9 @@ class Log:
     """Logged calls, counted once and priced. ``read_log`` makes one."""
 
     accounting: Accounting
+    totals: Totals
+    task_totals: Mapping[str, Totals]
+    """Also of the trace names that hold no loop."""
     assumptions: tuple[Note, ...]
     doubts: tuple[Doubt, ...]
     files: tuple[Path, ...]

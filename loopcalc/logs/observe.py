@@ -4,31 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from loopcalc.logs.log import Accounting, Log
+from loopcalc.logs.log import Accounting, Log, Totals
 from loopcalc.model.exits import EXITS
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.pass_rates import extend
 from loopcalc.model.runs import Bools, Floats, Ints, optional
 from loopcalc.notes import Note
-from loopcalc.results import Latency, Result, Results
+from loopcalc.results import Latency, Results
 
 # The log does not say what the cap was. It is where at least this share of failing runs stop.
 STOP_AT_CAP = 0.9
 MAX_OUTSIDE = 20
 UNFINISHED = -1
-
-
-class Totals(Result):
-    calls: int
-    input_tokens: int | None
-    output_tokens: int | None
-    cache_read_tokens: int | None
-    cache_write_tokens: int | None
-    reasoning_tokens: int | None
-    cost_usd: float | None
-    """Of the priced calls, so a lower bound where some are unpriced."""
-    unpriced_calls: int
-    failed_calls: int
 
 
 class ObservedTask(Totals):
@@ -86,29 +73,10 @@ class Observation(Results[ObservedTask]):
 
 def observe(log: Log) -> Observation:
     """Describe the runs as they were logged, attempts after a pass included."""
-    sums = log.records(
-        f"""
-        SELECT grouping(task) AS whole, task, count(*) AS calls,
-            sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
-            sum(cache_read_tokens) AS cache_read_tokens, sum(cache_write_tokens) AS cache_write_tokens,
-            sum(reasoning_tokens) AS reasoning_tokens,
-            CASE WHEN NOT bool_or(unpriced) OR bool_or(NOT (unpriced OR failed))
-                THEN sum(cost_usd)::DOUBLE END AS cost_usd,
-            count_if(unpriced) AS unpriced_calls, count_if(failed) AS failed_calls
-        FROM calls WHERE is_call GROUP BY ROLLUP (task)
-        QUALIFY whole OR count(attempt) > 0
-            OR row_number() OVER (ORDER BY sum(cost_usd) DESC, task) <= {len(log.tasks) + MAX_OUTSIDE + 1}
-        ORDER BY whole DESC, cost_usd DESC, task
-        """
-    )
-    (_, totals), *named = [
-        (row["task"], Totals(*list(row.values())[2:]) if row["calls"] else _NO_CALLS) for row in sums
-    ]
-    by_task = dict(named)
-    tasks = tuple(_task(task, log.attempts(task), by_task.pop(task, _NO_CALLS)) for task in log.tasks)
-    return Observation(
-        tasks, totals, tuple(by_task.items())[:MAX_OUTSIDE], log.accounting, log.assumptions, log.warnings
-    )
+    tasks = tuple(_task(task, log.attempts(task), log.task_totals[task]) for task in log.tasks)
+    outside = [(name, totals) for name, totals in log.task_totals.items() if name not in log.readings and totals.calls]
+    outside.sort(key=lambda pair: (pair[1].cost_usd is None, -(pair[1].cost_usd or 0)))
+    return Observation(tasks, log.totals, tuple(outside[:MAX_OUTSIDE]), log.accounting, log.assumptions, log.warnings)
 
 
 _NO_CALLS = Totals(0, None, None, None, None, None, None, 0, 0)

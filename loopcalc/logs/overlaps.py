@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopcalc.logs import duplicates
-from loopcalc.logs.attempts import Columns, taken
 from loopcalc.logs.database import Database
 from loopcalc.logs.fields import TOKENS
+from loopcalc.logs.sums import Columns, taken
 from loopcalc.model.runs import Ints
 from loopcalc.notes import Kind
 
@@ -80,12 +80,12 @@ def merge_origins(db: Database, tables: list[str]) -> None:
 def _calls(db: Database, origin: Origin) -> Columns:
     """In the order of their starts. A call's ``size`` stands for its tokens, and a ``task`` that is not named is 0."""
     trace, by_name = ("trace", "by_name") if origin.table == "traced" else ("0::UBIGINT", "false")
-    calls: Columns = db.connection.execute(f"""
+    calls = db.arrays(f"""
         SELECT rowid AS position, {trace} AS trace, hash(task) AS title, if({by_name}, 0, title) AS task,
             hash(run_id) AS id, id = {trace} AS unnamed, input_tokens NOTNULL AS counted,
             hash(coalesce(input_tokens, 0), coalesce(output_tokens, 0)) AS size,
             coalesce(epoch(started_at), 'nan') AS start, coalesce(latency_ms, 'nan') AS ms
-        FROM {origin.table} WHERE {origin.rows} AND is_call""").fetchnumpy()
+        FROM {origin.table} WHERE {origin.rows} AND is_call""")
     return taken(calls, np.lexsort((calls["id"], calls["start"])))
 
 

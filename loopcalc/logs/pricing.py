@@ -65,7 +65,7 @@ def _name(prices: Prices, model: str, seller: str) -> str:
 
 
 def _at_list_price(db: Database, calls: str, prices: Prices, view: str) -> list[Lookup]:
-    """Make a view of the calls with ``listed_usd``, the price of their tokens, and their ``lookup``.
+    """Make a view of the calls with ``listed_usd``, the price of their tokens, and whether that is an ``own_price``.
 
     Each model is looked up once for each period in which its price cannot change. Slot -1 is today.
     """
@@ -81,9 +81,9 @@ def _at_list_price(db: Database, calls: str, prices: Prices, view: str) -> list[
             lookups.append(Lookup(name, tier, when, tariff := prices.tariff(name, when, tier)))
             if tariff:
                 bounds = pairwise([-1, *(rate.above_tokens for rate in tariff.rates[1:]), 1e18])
-                key = model, seller, tier, slot, len(lookups) - 1
+                key = model, seller, tier, slot, tariff.own
                 rates += [(*key, *tokens, *rate) for tokens, rate in zip(bounds, tariff.rates, strict=True)]
-    key_columns = {"of_model": "TEXT", "of_seller": "TEXT", "of_tier": "TEXT", "slot": "BIGINT", "lookup": "INTEGER"}
+    key_columns = {"of_model": "TEXT", "of_seller": "TEXT", "of_tier": "TEXT", "slot": "BIGINT", "own_price": "BOOL"}
     db.table(
         f"{view}_rates", key_columns | dict.fromkeys(("from_tokens", "upto_tokens", *Rate._fields), "DOUBLE"), rates
     )
@@ -93,7 +93,7 @@ def _at_list_price(db: Database, calls: str, prices: Prices, view: str) -> list[
         if step < DAY_S
     )
     db.run(f"""
-        CREATE TEMP VIEW {view} AS SELECT calls.* EXCLUDE (size), lookup,
+        CREATE TEMP VIEW {view} AS SELECT calls.* EXCLUDE (size), own_price,
             CASE WHEN input_tokens NOTNULL AND (output_tokens NOTNULL OR failed OR output_mtok = 0)
                 AND input_tokens + coalesce(output_tokens, 0) > 0 AND unread_key ISNULL
                 THEN {_cost(True)} END AS listed_usd,
@@ -164,7 +164,7 @@ def to_be_spent(db: Database, prices: Prices, day: datetime, task: str | None, s
             AND NOT (failed AND usd IS NOT DISTINCT FROM 0)"""
     midnight = int(day.timestamp()) // DAY_S * DAY_S
     calls = f"""
-        SELECT * EXCLUDE (lookup, listed_usd, lined_usd) REPLACE (
+        SELECT * EXCLUDE (own_price, listed_usd, lined_usd) REPLACE (
             if(swapped, {literal(swap)}, model) AS model, if(swapped, '', seller) AS seller,
             if(swapped, {"'batch'" if batch else "if(tier = 'batch', tier, NULL)"}, tier) AS tier,
             {midnight} + coalesce(second % {DAY_S}, {DAY_S // 2}) AS second), listed_usd AS listed_then

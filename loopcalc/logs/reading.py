@@ -1,6 +1,7 @@
 """From files to a ``Log``, step by step."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache, partial
@@ -20,6 +21,7 @@ from loopcalc.logs import (
     pricing,
     runs,
     scans,
+    tally,
     traces,
     usage,
 )
@@ -29,6 +31,7 @@ from loopcalc.logs.log import Accounting, Log, Reason
 from loopcalc.logs.mapping import Layout, Mapping
 from loopcalc.logs.numbering import number_attempts
 from loopcalc.logs.sources import Source, find, sources
+from loopcalc.logs.sums import Calls
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.prices import Prices
 from loopcalc.notes import Kind
@@ -119,8 +122,15 @@ class _Linked:
     def log(self, prices: Prices) -> Log:
         db = self.db.fork()
         lookups = pricing.as_spent(db, prices)
-        price_notes.account(db, lookups, prices)
-        found = attempts.by_task(db, self.mapping.votes)
+        fetched = Calls(db)
+        # The database has a core to itself while NumPy works.
+        with ThreadPoolExecutor() as pool:
+            tallied = pool.submit(tally.groups, db)
+            in_runs = attempts.in_runs(fetched)
+        price_notes.account(db, groups := tallied.result(), prices)
+        found = attempts.judged(db, in_runs, self.mapping.votes)
+        # Users' queries then give their rows in one order.
+        db.run("SET preserve_insertion_order = true")
 
         def on_day(day: datetime, task: str | None = None, swap: str | None = None, batch: bool = False) -> Database:
             if not swap and not pricing.changed_by(day, lookups, prices):
@@ -130,9 +140,9 @@ class _Linked:
 
         @lru_cache(maxsize=64)
         def ahead(day: datetime, task: str | None, swap: str | None, batch: bool) -> dict[str, Any]:
-            changed = (
-                {} if (fork := on_day(day, task, swap, batch)) is db else attempts.by_task(fork, self.mapping.votes)
-            )
+            if (fork := on_day(day, task, swap, batch)) is db:
+                return {}
+            changed = attempts.judged(fork, attempts.in_runs(Calls(fork)), self.mapping.votes)
             return {name: logged for name, (logged, _) in changed.items()}
 
         def repriced(task: str, day: datetime, swap: str | None, batch: bool) -> LoggedRuns | None:
@@ -144,6 +154,8 @@ class _Linked:
         used = self.read - counts["duplicated"] - counts["skipped"]
         return Log(
             accounting=Accounting(self.read, used, **counts, reasons=tuple(db.reasons)),
+            totals=tally.totals(groups),
+            task_totals={task: tally.totals(some) for task, some in tally.by_task(groups).items()},
             assumptions=tuple(db.assumptions),
             doubts=tuple(db.doubts),
             files=self.files,

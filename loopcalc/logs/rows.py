@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from loopcalc.logs.database import literals
-from loopcalc.logs.fields import AUDIT, LABELS, MAX_USD, PLAIN, TOKENS, VERDICTS
+from loopcalc.logs.fields import AUDIT, LABELS, MAX_USD, PLAIN, REQUIRED, TOKENS, VERDICTS
 from loopcalc.logs.mapping import CALLS, Layout
 from loopcalc.model.usage import TIERS
 from loopcalc.sheets import cells
@@ -13,6 +13,7 @@ CACHE_READS, CACHE_WRITES, REASONING = 1, 2, 4
 _LINES = {CACHE_READS: "cached|cache_?read", CACHE_WRITES: "creation|write", REASONING: "reason|thought"}
 
 _COUNTS = (*TOKENS, "total_tokens")
+_USUAL = (*REQUIRED, "stage", "passed", "started_at", "latency_ms", "model", *TOKENS[:2])
 _HAS_OUTCOME = " OR ".join(f"{name} IS NOT NULL" for name in (*VERDICTS, "stop_reason", "item_state"))
 _IS_CALL = f"model IS NOT NULL OR failed OR coalesce(stage = 'generation', NOT ({_HAS_OUTCOME}))"
 _TOOK_TIME = "stage IS NULL AND (logged_ms IS NOT NULL OR (ended_at > started_at) IS TRUE)"
@@ -62,7 +63,8 @@ def stored(rows: str, layout: Layout, present: Collection[str]) -> str:
             f"OR {_IS_CALL}",
         }
     stamped = "timestamp NOTNULL AND started_at ISNULL AND ended_at ISNULL"
-    content = ", ".join(name for name in (*PLAIN, "usage") if name not in ("error", "call_id"))
+    # The columns that a file lacks cost no time for as long as they come first.
+    content = ", ".join(sorted({*PLAIN, "usage"} - {"error", "call_id"}, key=lambda name: (name in _USUAL, name)))
     lines = """json_transform(object_in(cost_lines), '"MAP(VARCHAR, DOUBLE)"')"""
     of_lines = f"coalesce({lines}['total'], list_sum(map_values({lines})))"
     return f"""

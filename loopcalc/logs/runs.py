@@ -38,8 +38,9 @@ def split_reused_ids(db: Database, table: str) -> None:
     # An item that waits for a review goes on in the same attempt, days later.
     if db.filled(table, ["item_state"])["item_state"]:
         opens += " AND item_state IS NULL"
+    if not db.repeats(run := "hash(task, run_id)", f"{table} WHERE {opens}"):
+        return
     # A trace that holds one run is that run, however long its pauses.
-    run = "hash(task, run_id)"
     several = " AND min(trace) <> max(trace)" if table == "traced" else ""
     # Without times only the files tell. One with the verdicts may go with one without, and a few runs be cut in two.
     alike = "min(file) FILTER (passed NOTNULL) < max(file) FILTER (passed NOTNULL) OR count(passed) = 0"

@@ -6,7 +6,6 @@ turns round its tools, calls side by side, a fixed chain of prompts and a pass o
 
 from dataclasses import dataclass
 from itertools import pairwise, starmap
-from typing import Any
 
 import numpy as np
 
@@ -95,8 +94,7 @@ def find_loops(db: Database) -> None:
     db.run(f"""CREATE TABLE steps AS SELECT *, row_number() OVER (ORDER BY task, step, model) - 1 AS number FROM (
         SELECT DISTINCT task, step, coalesce(model, '') AS model FROM traced WHERE is_call AND task IN ({names}))""")
     steps = db.rows("SELECT task, step, model FROM steps ORDER BY number")
-    db.run("SET preserve_insertion_order = true")
-    columns: dict[str, Any] = db.connection.execute("""
+    columns = db.arrays("""
         SELECT position, steps.number, hash(run_id) AS run, hash(steps.task) AS task, failed,
             coalesce(count, 0) AS tools, epoch(calls.started_at) AS start, coalesce(epoch(ended_at), 'nan') AS end,
             coalesce(input_tokens::DOUBLE, 'nan') AS input_tokens,
@@ -106,7 +104,7 @@ def find_loops(db: Database) -> None:
         ASOF LEFT JOIN (
             SELECT *, count(*) OVER (PARTITION BY trace ORDER BY started_at) AS count FROM tools
         ) tools ON tools.trace = calls.trace AND calls.started_at >= tools.started_at
-        ORDER BY steps.task, run_id, calls.started_at, span""").fetchnumpy()
+        ORDER BY steps.task, run_id, calls.started_at, span""")
     position, number, task = map(columns.pop, ("position", "number", "task"))
     attempt, judges = np.ones(len(task), np.int64), np.zeros(len(task), bool)
     bounds = [*np.flatnonzero(np.append(True, task[1:] != task[:-1])), len(task)]

@@ -7,8 +7,8 @@ from loopcalc.display.pages.outlook import span
 from loopcalc.formatting import UNKNOWN, count, listed, ms, number, percent, percents, points, some, usd
 from loopcalc.logs.audit import TaskAudit
 from loopcalc.logs.backtest import WAYS, Backtest, LoopRecord
-from loopcalc.logs.log import Accounting
-from loopcalc.logs.observe import Observation, ObservedTask, Totals
+from loopcalc.logs.log import Accounting, Totals
+from loopcalc.logs.observe import Observation, ObservedTask
 from loopcalc.planning.judge import Judgement
 
 MAX_RATES = 8
