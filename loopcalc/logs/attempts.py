@@ -9,7 +9,7 @@ from loopcalc.errors import InputError
 from loopcalc.logs import verdicts
 from loopcalc.logs.database import Database
 from loopcalc.logs.log import Reading
-from loopcalc.logs.sums import Calls, Columns, taken
+from loopcalc.logs.sums import Calls, Columns, changes, taken
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.runs import STAGES, Bools, Floats, Ints, Stage, Stages
 from loopcalc.model.task import MAX_ATTEMPTS
@@ -57,7 +57,7 @@ def _in_runs(task: str, columns: Columns) -> Columns:
         columns = taken(columns, np.lexsort((columns["started_s"], columns["run"])))
     columns = _with_missing_attempts(task, columns)
 
-    first = _changes(columns["run"])
+    first = changes(columns["run"])
     starts, run = np.flatnonzero(first), np.cumsum(first) - 1
     columns |= {"run": run, "attempt": np.arange(len(run)) - starts[run] + 1}
     columns["started_s"] = columns["started_s"][starts][run]
@@ -84,7 +84,7 @@ def _logged_runs(own: Columns) -> LoggedRuns:
 
 def _with_overhead(columns: Columns) -> tuple[Columns, float]:
     """The attempts alone, with what their run did outside them on the first. Also the money in no run."""
-    new_run = _changes(columns.pop("run"))
+    new_run = changes(columns.pop("run"))
     outside = columns["attempt"] == 0
     own = {
         "ms": columns["evaluation_ms"],
@@ -108,7 +108,7 @@ def _with_overhead(columns: Columns) -> tuple[Columns, float]:
 def _with_missing_attempts(task: str, columns: Columns) -> Columns:
     """An attempt whose number was skipped took place, and failed. It is taken to be like the next one logged."""
     attempt, before = columns["attempt"], np.roll(columns["attempt"], 1)
-    missing = attempt - 1 - np.where(~_changes(columns["run"]) & (before < attempt), before, 0)
+    missing = attempt - 1 - np.where(~changes(columns["run"]) & (before < attempt), before, 0)
     if not missing.any():
         return columns | {"filled": np.broadcast_to(False, len(missing))}
     if missing.max() > MAX_ATTEMPTS:
@@ -197,13 +197,9 @@ def _named(hashes: Ints, names: dict[int, str]) -> tuple[Ints, tuple[str, ...]]:
 
 def _numbered(values: Ints) -> Ints:
     """From 0, in the order in which they first appear."""
-    changes = _changes(values)
-    _, earliest, number = np.unique(values[changes], return_index=True, return_inverse=True)
-    return np.asarray(np.argsort(np.argsort(earliest))[number][np.cumsum(changes) - 1])
-
-
-def _changes(values: Ints) -> Bools:
-    return np.append(True, values[1:] != values[:-1])[: len(values)]
+    new = changes(values)
+    _, earliest, number = np.unique(values[new], return_index=True, return_inverse=True)
+    return np.asarray(np.argsort(np.argsort(earliest))[number][np.cumsum(new) - 1])
 
 
 def _of_run(values: Any, first: Bools) -> Any:

@@ -31,6 +31,10 @@ def taken(columns: Columns, rows: Any) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
 
 
+def changes(values: Ints) -> Bools:
+    return np.append(True, values[1:] != values[:-1])[: len(values)]
+
+
 class Calls:
     """The priced calls and verdicts of tasks with a loop, as arrays.
 
@@ -44,26 +48,19 @@ class Calls:
         db.table("tasks", {"number": "INTEGER", "task": "VARCHAR"}, list(enumerate(tasks)))
         self._columns = db.arrays(f"""
             SELECT number, {", ".join(f'{value} AS "{name}"' for name, value in _columns(db).items())}
-            FROM priced JOIN tasks USING (task) WHERE attempt NOTNULL OR timed""")
-        number = self._columns.pop("number").astype(np.min_scalar_type(len(tasks)))
-        order, ends = np.argsort(number, kind="stable"), np.cumsum(np.bincount(number, minlength=len(tasks)))
-        # A column at a time, which stays in the processor's cache.
-        for name, column in self._columns.items():
-            self._columns[name] = column.take(order)
-        bounds = zip(tasks, pairwise([0, *ends]), strict=True)
+            FROM priced JOIN tasks USING (task) WHERE attempt NOTNULL OR timed ORDER BY number, run_id, attempt""")
+        ends = np.searchsorted(self._columns.pop("number"), range(len(tasks) + 1))
+        bounds = zip(tasks, pairwise(ends), strict=True)
         self.rows = {task: slice(start, end) for task, (start, end) in bounds if start < end}
-        runs = db.arrays("SELECT hash(run_id) AS run FROM logged GROUP BY run_id ORDER BY run_id")["run"]
-        self._places = np.argsort(runs)
-        self._runs = runs[self._places]
 
     def attempts(self, task: str) -> Columns:
         """A row per logged attempt, by run id and number. A run's overhead is the second stage of its attempt 0."""
         calls = taken(self._columns, self.rows[task])
-        runs, run = np.unique(calls["run"], return_inverse=True)
-        run = self._places[np.searchsorted(self._runs, runs)][run]
-        width = int(calls["attempt"].max()) + 1
-        keys, attempt = np.unique(run * width + calls["attempt"], return_inverse=True)
-        return {"run": keys // width, "attempt": keys % width} | _summed(calls, attempt, len(keys))
+        opens = changes(calls["run"]) | changes(calls["attempt"])
+        first = np.flatnonzero(opens)
+        return {"run": calls["run"][first], "attempt": calls["attempt"][first]} | _summed(
+            calls, np.cumsum(opens) - 1, len(first)
+        )
 
 
 def _columns(db: Database) -> dict[str, str]:
