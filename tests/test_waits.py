@@ -247,3 +247,20 @@ def test_timeouts_that_no_clock_explains_stay_as_logged():
     log = log_of(*[[slow, slow | {"passed": 1}]] * 30, *[[timed_out]] * 10, cost_usd=0.01)
     (found,) = forecast(log=log)
     assert (found.pass_rate, found.cost_per_run_usd, found.inputs.time_budget_ms) == (0.75, pytest.approx(0.0175), None)
+
+
+@pytest.mark.parametrize("judged", [False, True])
+def test_a_hedged_call_does_not_make_a_timestamp_an_end(judged):
+    draw, rows, waits = random.Random(1), [], []
+    for run in range(200):
+        took = (
+            [9000 + draw.randrange(20_000), 500 + draw.randrange(2000)] if run % 5 == 0 else [draw.randrange(900, 2500)]
+        )
+        for attempt, ms in enumerate(took, 1):
+            at = START + timedelta(hours=run, seconds=3 * (attempt - 1))
+            ids = {"task": "t", "run_id": run, "attempt": attempt, "cost_usd": 0.01}
+            rows.append(ids | {"stage": "generation", "timestamp": at, "latency_ms": ms})
+        if judged:
+            rows.append(ids | {"stage": "evaluation", "timestamp": at + timedelta(milliseconds=ms), "latency_ms": 300})
+        waits.append(took[0] + 300 * (judged and len(took) == 1))
+    assert p95(pd.DataFrame(rows)) == pytest.approx(pd.Series(waits).quantile(0.95))

@@ -7,19 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopcalc.logs import duplicates
+from loopcalc.logs.copies import MIN_SIZES
 from loopcalc.logs.database import Database
 from loopcalc.logs.fields import TOKENS
 from loopcalc.logs.sums import Columns, taken
 from loopcalc.model.runs import Ints
 from loopcalc.notes import Kind
 
-SAME_MOMENT_S = 0.002
 NEAR_S = (0.05, 1.0)
 """How far apart two programs note one call's start."""
 AT_ITS_END_S, OTHER_ZONE_S = 60.0, 14 * 3600.0
-MIN_SIZES, MIN_SHARE = 20, 0.1
-"""Starts that are further apart count only if so many sizes of call, and this share of the calls, have a twin."""
+MIN_SHARE = 0.1
+"""Starts that are further apart count only if this share of the calls, of ``MIN_SIZES`` sizes, have a twin."""
 MAX_TITLES = 20
 TIMES = ("started_at", "ended_at", "latency_ms")
 
@@ -28,27 +27,6 @@ class Origin(NamedTuple):
     table: str
     rows: str
     """SQL for which rows of the table these are."""
-
-
-def merge_copies(db: Database) -> None:
-    """One call in two plain logs, of which one has a further column, or figures that a spreadsheet has rounded."""
-    grain = "CASE WHEN epoch_us(started_at) % 1000000 > 0 THEN 0 WHEN second(started_at) > 0 THEN 1 ELSE 60 END"
-    alike = "hash(task, run_id, attempt, stage, model, input_tokens, output_tokens)"
-    if db.value(f"""
-        WITH grains AS (SELECT file, min({grain}) AS grain FROM plain WHERE started_at NOTNULL GROUP BY file),
-        calls AS (
-            SELECT plain.rowid AS position, *, epoch(started_at) AS start, latency_ms / 1000 AS took,
-                hash({alike}, row_number() OVER (PARTITION BY {alike}, file ORDER BY started_at, latency_ms)) AS call
-            FROM plain JOIN grains USING (file) WHERE started_at NOTNULL
-                AND {alike} IN (SELECT {alike} FROM plain GROUP BY ALL HAVING min(file) < max(file))),
-        copied AS (
-            SELECT call, arg_max(logged_usd, strlen(logged_usd::VARCHAR)) AS unrounded FROM calls GROUP BY call
-            HAVING count(*) > 1 AND count(DISTINCT passed) < 2 AND count(DISTINCT span) FILTER (NOT anonymous) < 2
-                AND greatest(max(start) - min(start), max(took) - min(took))
-                    <= if(min(grain) < max(grain), max(grain), {SAME_MOMENT_S}))
-        UPDATE plain SET span = call, anonymous = true, logged_usd = unrounded
-        FROM calls JOIN copied USING (call) WHERE plain.rowid = position"""):
-        duplicates.remove(db, "plain")
 
 
 def merge_origins(db: Database, tables: list[str]) -> None:

@@ -13,6 +13,7 @@ from loopcalc.errors import InputError
 from loopcalc.logs import (
     attempts,
     calls,
+    copies,
     duplicates,
     fields,
     otlp,
@@ -84,10 +85,12 @@ def _link(db: Database, mapping: Mapping, loaded: set[str], files: int) -> None:
 
     ``loaded`` has each table that holds rows.
     """
+    if may_be_copies := "plain" in loaded and files > 1:
+        copies.tell_apart(db)
     for table in sorted(loaded):
         duplicates.remove(db, table)
-    if "plain" in loaded and files > 1:
-        overlaps.merge_copies(db)
+    if may_be_copies:
+        copies.merge(db)
     for table in sorted(loaded - {"scores"}):
         runs.place_stamps(db, table)
     if "spans" in loaded:

@@ -10,6 +10,7 @@ QUIET_S, QUIET_AFTER_VERDICT_S = 3600, 60
 """A first attempt that starts this long after its id was last heard of is another run."""
 MIN_REUSED = 5
 SAMPLED_ROWS, MIN_GAPS = 20_000, 5
+_RUN = "hash(task, run_id)"
 
 
 def unify_tasks(db: Database, tables: list[str]) -> None:
@@ -33,49 +34,72 @@ def unify_tasks(db: Database, tables: list[str]) -> None:
 
 
 def split_reused_ids(db: Database, table: str) -> None:
-    """Ids that start again, as a script's counter does, get ``#2`` and so on from their second run."""
+    """Ids that start again, as a script's counter does, get a number from their second run on."""
     opens = "attempt = 1 AND is_call AND stage IS DISTINCT FROM 'evaluation' AND stage IS DISTINCT FROM 'overhead'"
     # An item that waits for a review goes on in the same attempt, days later.
     if db.filled(table, ["item_state"])["item_state"]:
         opens += " AND item_state IS NULL"
-    if not db.repeats(run := "hash(task, run_id)", f"{table} WHERE {opens}"):
+    if not db.repeats(_RUN, f"{table} WHERE {opens}"):
         return
+    part = "trace" if table == "traced" else "file"
+    # One part of a run cannot go on after another has passed. Where parts do, each is some worker's own run.
+    workers = db.rows(f"""
+        SELECT task FROM (
+            SELECT task FROM (
+                SELECT task, run_id, max(attempt) AS last, max(attempt) FILTER (passed) AS passed_on FROM {table}
+                GROUP BY task, run_id, {part} HAVING bool_or({opens}))
+            GROUP BY task, run_id HAVING min(last) FILTER (passed_on = last) < max(last))
+        GROUP BY task HAVING count(*) >= {MIN_REUSED}""")
+    more = _numbered(db, table, " #", _after_a_pause(table, opens))
+    more += _numbered(db, table, " @", _in_parts(table, opens, part, [task for (task,) in workers]))
+    for task, count in sorted(more.items()):
+        db.doubt(count, Kind.RUN_IDS_REUSED, task)
+
+
+def _after_a_pause(table: str, opens: str) -> str:
+    """SQL for which run of its id each row is in, by its time."""
     # A trace that holds one run is that run, however long its pauses.
     several = " AND min(trace) <> max(trace)" if table == "traced" else ""
-    # Without times only the files tell. One with the verdicts may go with one without, and a few runs be cut in two.
-    alike = "min(file) FILTER (passed NOTNULL) < max(file) FILTER (passed NOTNULL) OR count(passed) = 0"
-    in_two_files = f"min(started_at) ISNULL AND min(file) < max(file) AND ({alike})" if table == "plain" else "false"
-    db.run(f"""
-        CREATE OR REPLACE TABLE reused AS SELECT {run} AS run, {in_two_files} AS untimed FROM {table} WHERE {opens}
-        GROUP BY run HAVING epoch(max(started_at) - min(started_at)) > {QUIET_AFTER_VERDICT_S}{several} OR untimed;
-        DELETE FROM reused WHERE untimed AND (SELECT count_if(untimed) FROM reused) < {MIN_REUSED}""")
-    if not db.value("SELECT count(*) FROM reused"):
-        return
-    by_file = f"""UNION ALL SELECT position, dense_rank() OVER (PARTITION BY run ORDER BY file) FROM (
-        SELECT rowid AS position, {run} AS run, file FROM {table} WHERE {run} IN (SELECT run FROM reused WHERE untimed)
-        QUALIFY bool_or({opens}) OVER (PARTITION BY run, file))"""
-    runs = db.rows(f"""
-        CREATE OR REPLACE TABLE reused AS SELECT position,
-            1 + count_if(anew) OVER (PARTITION BY run ORDER BY started_at) AS number
-        FROM (
-            SELECT rowid AS position, {run} AS run, started_at, {opens} AND
+    return f"""
+        SELECT position, 1 + count_if(anew) OVER (PARTITION BY run ORDER BY started_at) AS number FROM (
+            SELECT rowid AS position, {_RUN} AS run, started_at, {opens} AND
                 epoch(started_at - max(coalesce(ended_at, started_at)) OVER before) > if(
                     last(passed NOTNULL OR attempt > 1) OVER before, {QUIET_AFTER_VERDICT_S}, {QUIET_S}) AS anew
-            FROM {table} WHERE {run} IN (SELECT run FROM reused) AND started_at NOTNULL
-            WINDOW before AS (PARTITION BY {run} ORDER BY started_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))
-        {by_file if table == "plain" else ""};
-        UPDATE {table} SET run_id = run_id || {literal(" #")} || number FROM reused
-        WHERE {table}.rowid = position AND number > 1;
-        SELECT task, count(DISTINCT run_id) FROM {table} JOIN reused ON {table}.rowid = position
-        WHERE number > 1 GROUP BY task ORDER BY task""")
-    for task, count in runs:
-        db.doubt(count, Kind.RUN_IDS_REUSED, task)
+            FROM {table} WHERE started_at NOTNULL AND {_RUN} IN (
+                SELECT {_RUN} FROM {table} WHERE {opens} GROUP BY ALL
+                HAVING epoch(max(started_at) - min(started_at)) > {QUIET_AFTER_VERDICT_S}{several})
+            WINDOW before AS (
+                PARTITION BY {_RUN} ORDER BY started_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))"""
+
+
+def _in_parts(table: str, opens: str, part: str, of_workers: list[str]) -> str:
+    """SQL for which run of its id each row is in, by its file or trace."""
+    # Without times only the files tell. One with the verdicts may go with one without, and a few runs be cut in two.
+    alike = "min(file) FILTER (passed NOTNULL) < max(file) FILTER (passed NOTNULL) OR count(passed) = 0"
+    untimed = f"min(started_at) ISNULL AND ({alike})" if part == "file" else "false"
+    return f"""
+        SELECT position, dense_rank() OVER (PARTITION BY run ORDER BY part) AS number FROM (
+            SELECT rowid AS position, {_RUN} AS run, {part} AS part FROM {table} WHERE {_RUN} IN (
+                SELECT {_RUN} FROM {table} WHERE {opens} GROUP BY task, run_id
+                HAVING min({part}) < max({part}) AND ({untimed} OR list_contains([{literals(of_workers)}], task))
+                QUALIFY count(*) OVER () >= {1 if of_workers else MIN_REUSED})
+            QUALIFY bool_or({opens}) OVER (PARTITION BY run, part))"""
+
+
+def _numbered(db: Database, table: str, mark: str, numbers: str) -> Counter[str]:
+    """Add these numbers to the rows' ids. Gives how many more runs each task then has."""
+    more = db.rows(f"""
+        CREATE OR REPLACE TABLE reused AS FROM ({numbers}) WHERE number > 1;
+        UPDATE {table} SET run_id = run_id || {literal(mark)} || number FROM reused WHERE {table}.rowid = position;
+        SELECT task, count(DISTINCT run_id) FROM {table} JOIN reused ON {table}.rowid = position GROUP BY task""")
+    return Counter(dict(more))
 
 
 def place_stamps(db: Database, table: str) -> None:
     """A ``timestamp`` is a call's end, in a file and task whose runs' steps would otherwise overlap far more.
 
-    A step is the calls of one stage of an attempt, which may run side by side.
+    A step is the calls of one stage of an attempt, which may run side by side. A hedged call overlaps too, but
+    follows at a fixed delay, whereas the time between two ends varies with the later call's duration.
     """
     if not (rows := db.filled(table, ["stamped"])["stamped"]):
         return
@@ -88,12 +112,15 @@ def place_stamps(db: Database, table: str) -> None:
             WHERE hash(run_id) % {rows // SAMPLED_ROWS + 1} = 0 AND run_id NOTNULL AND {stamped}
             GROUP BY file, task, run_id, attempt, stage, if(attempt ISNULL OR stage ISNULL, position, 0)
         ), pairs AS (
-            SELECT file, task, took, greatest(lag(ends_if_starts) OVER run - first, 0) AS overlap_if_starts,
+            SELECT file, task, took, first - lag(first) OVER run AS delay,
+                greatest(lag(ends_if_starts) OVER run - first, 0) AS overlap_if_starts,
                 greatest(lag(last) OVER run - starts_if_ends, 0) AS overlap_if_ends
             FROM steps WINDOW run AS (PARTITION BY file, task, run_id ORDER BY first)
             QUALIFY first > lag(first) OVER run)
         UPDATE {table} SET started_at = only_time - (ended_at - started_at), ended_at = only_time
         WHERE {stamped} AND hash(file, task) IN (
             SELECT hash(file, task) FROM pairs GROUP BY file, task
-            HAVING count(*) >= {MIN_GAPS} AND sum(overlap_if_starts) > 4 * sum(overlap_if_ends) + sum(took) / 20)""")
+            HAVING count(*) >= {MIN_GAPS} AND sum(overlap_if_starts) > 4 * sum(overlap_if_ends) + sum(took) / 20
+                AND 9 * var_pop(delay) FILTER (overlap_if_starts > 0)
+                    >= var_pop(took) FILTER (overlap_if_starts > 0))""")
     db.assume(moved, Kind.STAMPED_AT_END)
