@@ -1,4 +1,4 @@
-"""Files that have the same run ids: copies of one another, or different calls."""
+"""Rows that have the same run ids: copies of one another, totals, or different calls and runs."""
 
 import random
 from datetime import timedelta
@@ -84,15 +84,18 @@ def test_workers_that_count_their_runs_at_the_same_time_have_runs_of_their_own(w
     assert task.latency_ms.mean == pytest.approx(pd.concat(logs)["latency_ms"].sum() / task.runs)
 
 
+def span_of(row, trace, parent="", **more):
+    labels = {name: getattr(row, name) for name in ("task", "attempt", "stage", "passed")}
+    usage = {"gen_ai.request.model": row.model, "gen_ai.usage.output_tokens": row.output_tokens}
+    attributes = {name: value for name, value in (labels | usage | more).items() if value is not None}
+    times = row.started_at, row.started_at + timedelta(milliseconds=row.latency_ms)
+    return otlp_span(f"{trace:032}", f"{row.Index + 1:016}", parent, *times, attributes)
+
+
 def test_so_have_workers_that_write_traces(tmp_path):
     logs, spans = [day(seed) for seed in range(2)], []
     for worker, log in enumerate(logs, 1):
-        for row in log.itertuples():
-            labels = {name: getattr(row, name) for name in ("task", "run_id", "attempt", "stage", "passed")}
-            usage = {"gen_ai.request.model": row.model, "gen_ai.usage.output_tokens": row.output_tokens}
-            attributes = {name: value for name, value in (labels | usage).items() if value is not None}
-            times = row.started_at, row.started_at + timedelta(milliseconds=row.latency_ms)
-            spans.append(otlp_span(f"{worker}{row.run_id:031}", f"{row.Index + 1:016}", "", *times, attributes))
+        spans += [span_of(row, 1000 * worker + row.run_id, run_id=row.run_id) for row in log.itertuples()]
     assert counts(write(tmp_path / "spans.jsonl", [otlp_batch(spans)])) == together(*logs)
 
 
@@ -101,3 +104,72 @@ def test_candidates_that_several_machines_log_stay_in_their_run():
     second = log.assign(output_tokens=log["output_tokens"] + 1, passed=log["passed"].replace(True, False))
     rows = pd.concat([log, second], ignore_index=True).sample(frac=1, random_state=1)
     assert counts(*(rows[start::3] for start in range(3))) == (2 * len(log), *together(log)[1:])
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_batchs_trace_holds_a_run_for_each_item(tmp_path, at_once):
+    log, spans = day(1), []
+    if at_once:
+        log["started_at"] -= log.groupby("run_id")["started_at"].transform("min") - START
+    for run, rows in log.groupby("run_id"):
+        trace, item, root = run // 10 + 1, f"a{run:015}", "b" * 16
+        times = (
+            rows["started_at"].min(),
+            rows["started_at"].min() + timedelta(milliseconds=int(rows["latency_ms"].sum())),
+        )
+        spans += [otlp_span(f"{trace:032}", root, "", START, START + timedelta(hours=1), {})] * (run % 10 == 0)
+        spans += [otlp_span(f"{trace:032}", item, root, *times, {"task": "t"})]
+        spans += [span_of(row, trace, item) for row in rows.itertuples()]
+    (task,) = loopcalc.observe(write(tmp_path / "spans.jsonl", [otlp_batch(spans)])).tasks
+    assert (task.calls, task.runs, task.passed_runs) == together(log)
+    assert task.latency_ms.mean == pytest.approx(log["latency_ms"].sum() / 80)
+
+
+def test_runs_that_follow_one_another_under_one_id_are_told_apart():
+    log = day(1)
+    assert counts(log.assign(run_id=log["run_id"] // 4)) == together(log)
+
+
+def test_candidates_that_are_judged_one_after_another_stay_in_their_run():
+    log = day(1)
+    log = log.assign(attempt=(log["attempt"] + 1) // 2)
+    assert counts(log) == together(log)
+
+
+@pytest.mark.parametrize(
+    "figures", [["cost_usd"], ["input_tokens", "output_tokens"], ["started_at", "latency_ms"]], ids="+".join
+)
+@pytest.mark.parametrize("own_file", [False, True])
+def test_a_row_that_sums_its_run_up_is_no_call(figures, own_file):
+    log = day(1).assign(cost_usd=lambda log: log["output_tokens"] / 1e5)
+    how = dict.fromkeys(figures, "sum") | {"attempt": "max", "passed": "last"}
+    how |= {"started_at": "min"} if "started_at" in figures else {}
+    totals = log.groupby(["task", "run_id"], as_index=False).agg(how)
+    (task,) = loopcalc.observe([log, totals] if own_file else pd.concat([log, totals])).tasks
+    assert (task.calls, task.runs, task.passed_runs) == together(log)
+    assert (task.cost_usd, task.input_tokens) == (pytest.approx(log["cost_usd"].sum()), 1000 * len(log))
+    assert task.latency_ms.mean == pytest.approx(log["latency_ms"].sum() / 80)
+
+
+def test_a_tools_cost_on_a_row_of_its_own_is_no_total():
+    log = day(1).assign(cost_usd=0.01)
+    tools = log[["task", "run_id"]].drop_duplicates().assign(attempt=1, cost_usd=0.02)
+    assert loopcalc.observe([log, tools]).totals.cost_usd == pytest.approx(0.01 * len(log) + 0.02 * 80)
+
+
+def test_a_row_for_each_criterion_is_one_call_with_several_verdicts():
+    log = day(1)
+    others = log[log["stage"] == "evaluation"].assign(passed=True)
+    assert counts(pd.concat([others, log, others])) == together(log)
+
+
+def test_lines_that_were_sent_twice_here_and_there_count_once():
+    log = day(1)
+    assert counts(pd.concat([log, log.sample(40, random_state=1)])) == together(log)
+
+
+@pytest.mark.parametrize("output", [lambda log: log.index % 200 + 1, lambda _: 1], ids=["of many lengths", "one token"])
+def test_calls_that_are_timed_together_all_count(output):
+    log = pd.concat([day(1)] * 2, ignore_index=True)
+    log = pd.concat([log[log["stage"] == "generation"], day(1).query("stage == 'evaluation'")], ignore_index=True)
+    assert counts(log.assign(output_tokens=output))[0] == len(log)

@@ -231,8 +231,9 @@ def test_a_log_alone_and_its_draft_keep_its_clock_and_its_least_gain(tmp_path):
 
 
 def test_one_run_does_not_show_that_an_attempt_buys_nothing():
-    stopped = [0, {"passed": 0, "score": 0, "stop_reason": "no_progress"}]
-    log = log_of(*[[1]] * 40, *[[0, 1]] * 20, *[stopped] * 40, [0, 0, 0], cost_usd=0.01)
+    low, better = ({"passed": 0, "score": score} for score in (0.1, 0.5))
+    stopped = [low, low | {"stop_reason": "no_progress"}]
+    log = log_of(*[[1]] * 40, *[[0, 1]] * 20, *[stopped] * 40, [low, better, 0], cost_usd=0.01)
     assert forecast(bare(max_attempts=3), log).attempts[2].passed > 0.01
 
 
@@ -257,10 +258,32 @@ def test_a_hedged_call_does_not_make_a_timestamp_an_end(judged):
             [9000 + draw.randrange(20_000), 500 + draw.randrange(2000)] if run % 5 == 0 else [draw.randrange(900, 2500)]
         )
         for attempt, ms in enumerate(took, 1):
-            at = START + timedelta(hours=run, seconds=3 * (attempt - 1))
+            at = START + timedelta(hours=run, seconds=3 * attempt, milliseconds=run)
             ids = {"task": "t", "run_id": run, "attempt": attempt, "cost_usd": 0.01}
             rows.append(ids | {"stage": "generation", "timestamp": at, "latency_ms": ms})
         if judged:
             rows.append(ids | {"stage": "evaluation", "timestamp": at + timedelta(milliseconds=ms), "latency_ms": 300})
         waits.append(took[0] + 300 * (judged and len(took) == 1))
     assert p95(pd.DataFrame(rows)) == pytest.approx(pd.Series(waits).quantile(0.95))
+
+
+@pytest.mark.parametrize(("unit", "side_by_side", "within"), [("s", 1, 1e-9), ("min", 1, 1e-9), ("s", 3, 0.03)])
+def test_rounded_starts_leave_the_wait_as_it_was(unit, side_by_side, within):
+    log, waits = calls(side_by_side)
+    later = log["run_id"].str[1:].astype(int) * timedelta(milliseconds=977)
+    rounded = log.assign(started_at=(log["started_at"] + later).dt.floor(unit))
+    assert p95(rounded) == pytest.approx(waits.quantile(0.95), rel=within)
+
+
+def test_rows_that_are_stamped_as_their_run_is_saved_take_their_latencies():
+    log, waits = calls()
+    saved = log.pop("started_at").groupby(log["run_id"]).transform("max") + pd.to_timedelta(log.index, "ms")
+    assert p95(log.assign(timestamp=saved)) == pytest.approx(waits.quantile(0.95))
+
+
+@pytest.mark.parametrize("hours", [1, -5, 5.5])
+def test_a_judge_in_another_time_zone_adds_no_wait(hours):
+    log, waits = calls()
+    log.loc[log["stage"] == "evaluation", "started_at"] += timedelta(hours=hours)
+    assert p95(log) == pytest.approx(waits.quantile(0.95))
+    assert "different time zones" in loopcalc.observe(log).warnings[0]

@@ -58,7 +58,11 @@ class Kind(Enum):
     # What the figures rest on.
     FROM_RISK = "Assumed from the risk {risk}: {exits:columns}."
     CAP_FROM_LOG = (
-        "The sheet has no max_attempts; {cap} is the log's most{others:?, and its runs show {others:columns}}."
+        "The sheet has no max_attempts; {cap} is the log's cap{others:?, and its runs show {others:columns}}."
+    )
+    STALLS_GO_ON = (
+        "The sheet has no min_gain, so the runs that the log stops for no_progress go on here. To stop them as the "
+        "log does, set it to {gain:exact}."
     )
     VOLUME_FROM_LOG = "The sheet has no monthly_volume; {volume:count} is the rate of the log's last {days:some day}."
     FEW_DAYS = "The volume rests on only {days:some day} of the log, so the bill may be far off. Give monthly_volume."
@@ -418,7 +422,7 @@ class Kind(Enum):
     )
     PRICE_ROW_UNUSED = "The row {found} in {file} does not apply to the log's {models:few}. If it should, spell it so."
     SPELLINGS_JOINED = "Names that differ only in letter case or spacing are one task: {found:few}."
-    RUN_IDS_REUSED = "A run_id that came back after its run had ended starts another run, {found:some time}."
+    RUN_IDS_REUSED = "A run_id or a trace that comes back to attempt 1 holds another run, {found:some time}."
     ATTEMPTS_MISSING = (
         "The log skips {found:some attempt}. Each is taken to have failed, at the cost and time of the next one "
         "logged. Log every attempt."
@@ -429,7 +433,7 @@ class Kind(Enum):
     IN_NO_RUN = "Calls for {found:usd} have this task's name but belong to no run, so forecasts leave them out."
     SEVERAL_VERDICTS = (
         "An attempt with several verdicts passes if {rule:rule}{told:?, which agrees with the retries}. "
-        "A mapping's votes can say otherwise."
+        "A mapping's votes can say otherwise. If they are separate runs, give each its own run_id."
     )
     NO_READING_FITS = (
         "{task}, passed: attempts have several verdicts, and whether all, a majority or any must pass, the loop did "
@@ -439,6 +443,25 @@ class Kind(Enum):
     OUTCOME_ON_EVERY_ROW = "Each row has its run's outcome as passed, so the attempts before the last had failed."
     BLANK_IS_FAILURE = "Only passes are logged, so a blank verdict at the cap is a failure, in {found:some run}."
     BLANK_IS_PASS = "Only failures are logged, so a blank last verdict is a pass, in {found:some run}."
+    GAVE_UP = (
+        "The loop gave up before the cap, with no reason logged, in {found:some run}. They count as no_progress. "
+        "A stop_reason can say otherwise."
+    )
+    MAY_HAVE_GIVEN_UP = (
+        "The log has {found:some run} that stopped unpassed before the cap. They are taken to be cut off, so a "
+        "forecast continues them. If the loop gave up, log a stop_reason."
+    )
+    UNJUDGED_DELIVERED = (
+        "An answer with no verdict that was not retried counts as passed, in {found:some run}. Nothing shows that it "
+        "was right."
+    )
+    SCORE_IS_FAULT = "The loop retries where its verdict says yes, so yes is read as a failure."
+    CLOCKS_DIFFER = (
+        "Evaluations and generations are logged in different time zones, so a run's wait is the sum of its latencies. "
+        "Write every time with its zone."
+    )
+    RUN_TOTALS = "rows that add up their run's calls"
+    CALL_ON_SEVERAL_ROWS = "further rows of one call, with its start, duration and tokens"
     RETRIED_HAD_FAILED = "An attempt that has no verdict and was retried had failed."
 
     # The month.

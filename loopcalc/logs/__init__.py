@@ -2,8 +2,10 @@
 
 ``sources`` opens the files and ``mapping`` says which column is what. An odd file is first rewritten by
 ``normalize``. ``loading`` then puts every file into DuckDB the same way: ``scans`` extracts the fields, ``fields``
-types and checks them, and ``rows`` shapes them. ``reading`` takes the steps from there to the ``Log``: ``duplicates``,
-``overlaps``, ``traces``, ``usage``, ``runs``, ``numbering`` and ``calls`` give each call once and in its attempt;
-``pricing`` gives its cost and ``tally`` the totals; and ``sums``, ``attempts`` and ``verdicts`` hand each task's runs
-to the forecast.
+types and checks them, and ``rows`` shapes them. ``reading`` takes the steps from there to the ``Log``:
+
+- ``duplicates``, ``copies``, ``restated`` and ``overlaps`` give each call once;
+- ``traces``, ``usage``, ``runs``, ``run_ids``, ``numbering`` and ``calls`` put it in its run and attempt;
+- ``pricing`` gives its cost, and ``tally`` the totals;
+- ``sums``, ``waits``, ``attempts``, ``verdicts`` and ``endings`` hand each task's runs to the forecast.
 """

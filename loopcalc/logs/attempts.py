@@ -1,24 +1,21 @@
 """From the table of calls to each task's ``LoggedRuns``."""
 
 from dataclasses import fields
-from typing import Any
 
 import numpy as np
 
 from loopcalc.errors import InputError
-from loopcalc.logs import verdicts
+from loopcalc.logs import endings, verdicts, waits
 from loopcalc.logs.database import Database
 from loopcalc.logs.log import Reading
-from loopcalc.logs.sums import Calls, Columns, changes, taken
+from loopcalc.logs.sums import Calls, Columns, changes, of_run, taken
 from loopcalc.model.logged_runs import LoggedRuns
-from loopcalc.model.runs import STAGES, Bools, Floats, Ints, Stage, Stages
+from loopcalc.model.runs import STAGES, Ints, Stage, Stages
 from loopcalc.model.task import MAX_ATTEMPTS
 from loopcalc.notes import Kind, Note
 
 FEW_UNTIMED = 0.01
 """Every live log has some runs in flight."""
-EDGE_US = 200_000
-"""A run that begins or ends this long away from its attempts does other work there."""
 
 
 def in_runs(calls: Calls) -> dict[str, tuple[Columns, float]]:
@@ -39,6 +36,7 @@ def judged(
     found = {}
     for task, (own, stray_usd) in tasks.items():
         reading = verdicts.read(db, task, own, votes)
+        endings.read(db, task, own)
         _doubt_runs(db, task, own, stray_usd)
         _doubt_waits(db, task, own)
         found[task] = _logged_runs(own), reading
@@ -50,8 +48,8 @@ def _in_runs(task: str, columns: Columns) -> Columns:
     new_run = columns["new_run"]
     # Numbered in the order of the ids; the runs of an item then take the number of the first.
     columns["run"] = np.cumsum(new_run) - 1
-    _time(columns, new_run)
-    if (item := _of_run(columns.pop("item"), new_run)).any():
+    waits.measure(columns, new_run)
+    if (item := of_run(columns.pop("item"), new_run)).any():
         _, earliest, number = np.unique(item, return_index=True, return_inverse=True)
         columns["run"] = np.where(item > 0, columns["run"][earliest][number], columns["run"])
         columns = taken(columns, np.lexsort((columns["started_s"], columns["run"])))
@@ -62,7 +60,7 @@ def _in_runs(task: str, columns: Columns) -> Columns:
     columns |= {"run": run, "attempt": np.arange(len(run)) - starts[run] + 1}
     columns["started_s"] = columns["started_s"][starts][run]
     columns["stop"] = np.where(np.append(first[1:], True), columns["stop"], -1).astype(np.int64)
-    named = _of_run(columns["input"], first)
+    named = of_run(columns["input"], first)
     columns["input"] = _numbered(np.where(named > 0, named, run.astype(np.uint64))) if named.any() else run
     for name in ("overhead_ms", "overhead_usd"):
         if columns[name].any():
@@ -134,57 +132,15 @@ def _doubt_runs(db: Database, task: str, own: Columns, stray_usd: float) -> None
 
 def _doubt_waits(db: Database, task: str, own: Columns) -> None:
     """The runs whose wait is unknown may be the slowest."""
+    db.doubt(bool(own["clocks_differ"].any()), Kind.CLOCKS_DIFFER, task, gates=("latency",))
     ms = own["generation_ms"] + own["evaluation_ms"]
     if not (unknown := np.isnan(ms)).any() or unknown.all():
         return
-    waits = np.add.reduceat(ms, np.flatnonzero(own["attempt"] == 1))
-    if FEW_UNTIMED < (share := np.isnan(waits).mean()) < 1:
-        p95, at_worst = np.nanquantile(waits, [0.95, min(0.95 / (1 - share), 1)])
+    each = np.add.reduceat(ms, np.flatnonzero(own["attempt"] == 1))
+    if FEW_UNTIMED < (share := np.isnan(each).mean()) < 1:
+        p95, at_worst = np.nanquantile(each, [0.95, min(0.95 / (1 - share), 1)])
         higher = at_worst / p95 - 1 if p95 else 0.0
-        db.doubt(int(np.isnan(waits).sum()), Kind.WAITS_UNKNOWN, task, higher=higher, gates=("latency",))
-
-
-def _time(columns: Columns, new_run: Bools) -> None:
-    """Replace the sums of latencies by wall time, in the runs whose calls all have a start and an end."""
-    run, evaluated = columns["run"], columns["evaluated"]
-    start, end, generated, run_start, run_end, first_stamp, last_stamp = map(
-        columns.pop, ("start", "end", "generated", "run_start", "run_end", "first_stamp", "last_stamp")
-    )
-    # Where calls that must follow one another bear the same single time, it is the day's or the run's.
-    coarse = (
-        evaluated & (first_stamp == last_stamp) & (columns["generation_ms"] > 0) & (columns["evaluation_ms"] > 0)
-    ) | (~new_run & (first_stamp == np.roll(last_stamp, 1)))
-    last, firsts = np.append(new_run[1:], True), np.flatnonzero(new_run)
-    end = _running_max(end, new_run)
-    # Time at either end of a run is overhead, unless it is only a moment in which no such call ran.
-    overhead_start, overhead_end = (columns.pop(name)[firsts[run]] for name in ("overhead_start", "overhead_end"))
-    early = new_run * np.fmax(start - np.fmin(run_start, overhead_start), 0)
-    late = last * np.fmax(np.fmax(run_end, overhead_end) - end, 0)
-    head, tail = (
-        early * ((overhead_start < start) | (early > EDGE_US)),
-        late * ((overhead_end > end) | (late > EDGE_US)),
-    )
-    start, end, overhead = start - early + head, end + late - tail, head + tail
-    before = np.roll(end, 1)
-    skipped = np.diff(columns["attempt"], prepend=0) > 1
-    since = np.where(new_run | skipped | np.isnan(before), start, before)
-    whole = end - since
-    generation = np.where(evaluated, np.clip(generated - since, 0, whole), whole)
-    wall = ~np.isnan(generation) & ~_of_run(coarse, new_run)
-    columns["generation_ms"] = np.where(wall, generation / 1000, columns["generation_ms"])
-    columns["evaluation_ms"] = np.where(wall, (whole - generation) / 1000, columns["evaluation_ms"])
-    timed_overhead = wall & (~np.isnan(overhead_end) | (overhead > 0))
-    columns["overhead_ms"] = np.where(timed_overhead, overhead / 1000, columns["overhead_ms"])
-    began: Floats = np.fmin(columns["started_s"], run_start / 1e6)
-    columns["started_s"] = np.fmin.reduceat(began, firsts)[run]
-
-
-def _running_max(values: Floats, first: Bools) -> Floats:
-    """Within each run. An unknown stays unknown."""
-    values = values.copy()
-    while (behind := np.flatnonzero(~first[1:] & (values[1:] < values[:-1]))).size:
-        values[behind + 1] = values[behind]
-    return values
+        db.doubt(int(np.isnan(each).sum()), Kind.WAITS_UNKNOWN, task, higher=higher, gates=("latency",))
 
 
 def _named(hashes: Ints, names: dict[int, str]) -> tuple[Ints, tuple[str, ...]]:
@@ -200,8 +156,3 @@ def _numbered(values: Ints) -> Ints:
     new = changes(values)
     _, earliest, number = np.unique(values[new], return_index=True, return_inverse=True)
     return np.asarray(np.argsort(np.argsort(earliest))[number][np.cumsum(new) - 1])
-
-
-def _of_run(values: Any, first: Bools) -> Any:
-    """For each attempt, the largest value in its run."""
-    return np.maximum.reduceat(values, np.flatnonzero(first))[np.cumsum(first) - 1] if values.any() else values

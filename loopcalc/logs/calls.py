@@ -1,9 +1,7 @@
 """The view ``logged``: plain and traced rows together."""
 
-from loopcalc.logs.database import Database, literal, literals
+from loopcalc.logs.database import Database
 from loopcalc.logs.fields import AUDIT, LABELS, TOKENS
-from loopcalc.notes import Kind
-from loopcalc.sheets.table import TOTAL
 
 PUBLIC = (*LABELS, "started_at", "ended_at", "latency_ms", "model", *TOKENS, "is_call", "failed")
 # What a table may lack, and its value there.
@@ -20,15 +18,6 @@ _DEFAULTS = {
     "unexplained_tokens": "0",
 }
 STORED = tuple(dict.fromkeys((*PUBLIC, "logged_usd", *_DEFAULTS)))
-
-
-def drop_totals(db: Database) -> None:
-    """A footer that fills in every required column can only be told from its neighbours."""
-    totals = db.rows(f"""SELECT task FROM plain GROUP BY task
-        HAVING count(*) = 1 AND min(attempt) > 1 AND regexp_full_match(lower(min(task)), {literal(TOTAL.pattern)})""")
-    if totals:
-        db.run(f"DELETE FROM plain WHERE task IN ({literals(task for (task,) in totals)})")
-    db.account("skipped", len(totals), Kind.TOTALS)
 
 
 def settle_bare_verdicts(db: Database, tables: list[str]) -> None:

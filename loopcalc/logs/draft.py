@@ -14,7 +14,7 @@ from loopcalc.model.evidence import Evidence
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.replay import Replay
 from loopcalc.model.runs import SMALL_ROWS, STAGES, Floats, mean, optional
-from loopcalc.model.stops import logged_exits
+from loopcalc.model.stops import logged_cap, logged_exits
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 
 CLOSE = 0.03
@@ -48,7 +48,7 @@ def _task(name: str, evidence: Evidence, in_use: LoggedRuns, calls: list[dict[st
     logged = replay.logged
     columns: dict[str, Any] = {
         "monthly_volume": evidence.volume and evidence.volume.runs,
-        "max_attempts": min(int(logged.attempt.max()), MAX_ATTEMPTS),
+        "max_attempts": min(logged_cap(logged), MAX_ATTEMPTS),
         "pass_rates": tuple(replay.measured_rates()[0][:MAX_ATTEMPTS].round(3).tolist()) if replay.judged else None,
         **logged_exits(logged),
     }

@@ -51,7 +51,19 @@ SPAN = (
 # What only the shipped mappings have.
 INNER = ("emitter", "finish_reason", "requests", "cost_lines", "sent_usage")
 OBJECTS = ("usage", "older_usage", "cost_lines", "sent_usage")
-SCORE = ("call_id", "trace_id", "span_id", "response_id", "name", "value", "label", "kind", "updated_at")
+SCORE = (
+    "call_id",
+    "trace_id",
+    "span_id",
+    "response_id",
+    "name",
+    "value",
+    "label",
+    "kind",
+    "source",
+    "timestamp",
+    "updated_at",
+)
 FLAGS = ("call", "agent", "tool", "evaluator", "failed", "batch", "free", "repeat")
 NUMERIC = ("count", "usd", "ms", "number")
 STAGES = {
@@ -119,8 +131,8 @@ def _rule(name: str, layout: Layout) -> _Rule:
             )
             exact = (f"WHEN {text} = '{stage}' THEN '{stage}'::stage" for stage in STAGES)
             return _Rule(f"CASE {' '.join([*exact, *words])} END", "is not generation, evaluation or overhead.")
-        case "time" if name == "updated_at":
-            # It only puts the versions of one row in order.
+        case "time" if name == "updated_at" or layout.table == "scores":
+            # It only puts rows in order.
             return _Rule(f"coalesce(try_cast({text} AS TIMESTAMP), logged_time({text}))")
         case "time":
             return _Rule(f"logged_time({text})", "is not a time from 2000 to 2099. Write it like 2026-11-30 14:05:00.")

@@ -117,11 +117,11 @@ def respell(db: Database, layout: Layout, separator: str) -> list[tuple[int, str
         try:
             return text, _standard(name, text, mark, day_first), None
         except ValueError as error:
-            if name == "timestamp" and layout.format != CALLS:
+            if name == "timestamp" and layout.format != CALLS and layout.table != "scores":
                 # The column may be the user's own, and hold something else.
                 db.doubt([name], Kind.UNREAD_COLUMNS)
                 return text, None, None
-            may_mean_something_else = name in layout.guessed or name == "updated_at"
+            may_mean_something_else = name in layout.guessed or name == "updated_at" or layout.table == "scores"
             return text, text[:MAX_CELL_CHARACTERS], None if may_mean_something_else else str(error)
 
     for name in filter(found.get, found):

@@ -9,11 +9,10 @@ from loopcalc.model.exits import EXITS
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.pass_rates import extend
 from loopcalc.model.runs import Bools, Floats, Ints, optional
+from loopcalc.model.stops import STOP_AT_CAP
 from loopcalc.notes import Note
 from loopcalc.results import Latency, Results
 
-# The log does not say what the cap was. It is where at least this share of failing runs stop.
-STOP_AT_CAP = 0.9
 MAX_OUTSIDE = 20
 UNFINISHED = -1
 

@@ -20,8 +20,11 @@ from loopcalc.logs import (
     overlaps,
     price_notes,
     pricing,
+    restated,
+    run_ids,
     runs,
     scans,
+    scores,
     tally,
     traces,
     usage,
@@ -98,18 +101,22 @@ def _link(db: Database, mapping: Mapping, loaded: set[str], files: int) -> None:
     elif "scores" in loaded:
         db.account("skipped", db.value("SELECT count(*) FROM scores"), Kind.ORPHAN_SCORES)
     if "plain" in loaded:
-        calls.drop_totals(db)
+        restated.drop_footers(db)
         usage.read_plain(db, mapping)
         usage.reconcile(db, "plain", mapping)
     tables = [name for table, name in (("plain", "plain"), ("spans", "traced")) if table in loaded]
     runs.unify_tasks(db, tables)
+    if "plain" in tables:
+        restated.blank_repeated_calls(db)
+        restated.blank_run_totals(db)
     if "traced" in tables:
         overlaps.merge_origins(db, tables)
     calls.settle_bare_verdicts(db, tables)
     for table in tables:
-        runs.split_reused_ids(db, table)
+        run_ids.split(db, table)
     if "spans" in loaded:
         number_attempts(db)
+        scores.turn_over_faults(db)
     calls.create_logged(db, tables)
 
 

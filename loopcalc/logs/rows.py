@@ -37,7 +37,8 @@ def stored(rows: str, layout: Layout, present: Collection[str]) -> str:
             SELECT file, {_link("trace_id")} AS trace, {_link("span_id")} AS target,
                 {_link("response_id")} AS response, false AS anonymous,
                 coalesce({_link("call_id")}, hash(span_id, response_id, name, updated_at, value, label))
-                    AS span, updated_at, name, lower(kind) AS kind, value, label
+                    AS span, updated_at, name, lower(kind) AS kind, value, label,
+                coalesce(timestamp, updated_at) AS made_at, lower(source) IN ('annotation', 'human', 'app') AS by_person
             FROM ({rows})"""
     columns = {name: name for name in ("file", *LABELS, "model", "provider", "failed", "logged_usd", "usage")} | {
         **{name: f"{name}::BIGINT" for name in _COUNTS},

@@ -1,16 +1,12 @@
-"""Makes the labels of a log say one thing: a name for each task, attempts from 1, and an id for each run."""
+"""Makes the labels of a log say one thing: a name for each task, attempts from 1, and a start for each call."""
 
 from collections import Counter, defaultdict
 
-from loopcalc.logs.database import Database, literal, literals
+from loopcalc.logs.database import Database, literals
 from loopcalc.model.task import name_key
 from loopcalc.notes import Kind
 
-QUIET_S, QUIET_AFTER_VERDICT_S = 3600, 60
-"""A first attempt that starts this long after its id was last heard of is another run."""
-MIN_REUSED = 5
 SAMPLED_ROWS, MIN_GAPS = 20_000, 5
-_RUN = "hash(task, run_id)"
 
 
 def unify_tasks(db: Database, tables: list[str]) -> None:
@@ -31,68 +27,6 @@ def unify_tasks(db: Database, tables: list[str]) -> None:
             db.run(f"UPDATE {table} SET task = name FROM renamed WHERE task = was AND was <> name")
     db.assume(from_zero, Kind.FROM_ZERO)
     db.assume({name for _, name in renamed}, Kind.SPELLINGS_JOINED)
-
-
-def split_reused_ids(db: Database, table: str) -> None:
-    """Ids that start again, as a script's counter does, get a number from their second run on."""
-    opens = "attempt = 1 AND is_call AND stage IS DISTINCT FROM 'evaluation' AND stage IS DISTINCT FROM 'overhead'"
-    # An item that waits for a review goes on in the same attempt, days later.
-    if db.filled(table, ["item_state"])["item_state"]:
-        opens += " AND item_state IS NULL"
-    if not db.repeats(_RUN, f"{table} WHERE {opens}"):
-        return
-    part = "trace" if table == "traced" else "file"
-    # One part of a run cannot go on after another has passed. Where parts do, each is some worker's own run.
-    workers = db.rows(f"""
-        SELECT task FROM (
-            SELECT task FROM (
-                SELECT task, run_id, max(attempt) AS last, max(attempt) FILTER (passed) AS passed_on FROM {table}
-                GROUP BY task, run_id, {part} HAVING bool_or({opens}))
-            GROUP BY task, run_id HAVING min(last) FILTER (passed_on = last) < max(last))
-        GROUP BY task HAVING count(*) >= {MIN_REUSED}""")
-    more = _numbered(db, table, " #", _after_a_pause(table, opens))
-    more += _numbered(db, table, " @", _in_parts(table, opens, part, [task for (task,) in workers]))
-    for task, count in sorted(more.items()):
-        db.doubt(count, Kind.RUN_IDS_REUSED, task)
-
-
-def _after_a_pause(table: str, opens: str) -> str:
-    """SQL for which run of its id each row is in, by its time."""
-    # A trace that holds one run is that run, however long its pauses.
-    several = " AND min(trace) <> max(trace)" if table == "traced" else ""
-    return f"""
-        SELECT position, 1 + count_if(anew) OVER (PARTITION BY run ORDER BY started_at) AS number FROM (
-            SELECT rowid AS position, {_RUN} AS run, started_at, {opens} AND
-                epoch(started_at - max(coalesce(ended_at, started_at)) OVER before) > if(
-                    last(passed NOTNULL OR attempt > 1) OVER before, {QUIET_AFTER_VERDICT_S}, {QUIET_S}) AS anew
-            FROM {table} WHERE started_at NOTNULL AND {_RUN} IN (
-                SELECT {_RUN} FROM {table} WHERE {opens} GROUP BY ALL
-                HAVING epoch(max(started_at) - min(started_at)) > {QUIET_AFTER_VERDICT_S}{several})
-            WINDOW before AS (
-                PARTITION BY {_RUN} ORDER BY started_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))"""
-
-
-def _in_parts(table: str, opens: str, part: str, of_workers: list[str]) -> str:
-    """SQL for which run of its id each row is in, by its file or trace."""
-    # Without times only the files tell. One with the verdicts may go with one without, and a few runs be cut in two.
-    alike = "min(file) FILTER (passed NOTNULL) < max(file) FILTER (passed NOTNULL) OR count(passed) = 0"
-    untimed = f"min(started_at) ISNULL AND ({alike})" if part == "file" else "false"
-    return f"""
-        SELECT position, dense_rank() OVER (PARTITION BY run ORDER BY part) AS number FROM (
-            SELECT rowid AS position, {_RUN} AS run, {part} AS part FROM {table} WHERE {_RUN} IN (
-                SELECT {_RUN} FROM {table} WHERE {opens} GROUP BY task, run_id
-                HAVING min({part}) < max({part}) AND ({untimed} OR list_contains([{literals(of_workers)}], task))
-                QUALIFY count(*) OVER () >= {1 if of_workers else MIN_REUSED})
-            QUALIFY bool_or({opens}) OVER (PARTITION BY run, part))"""
-
-
-def _numbered(db: Database, table: str, mark: str, numbers: str) -> Counter[str]:
-    """Add these numbers to the rows' ids. Gives how many more runs each task then has."""
-    more = db.rows(f"""
-        CREATE OR REPLACE TABLE reused AS FROM ({numbers}) WHERE number > 1;
-        UPDATE {table} SET run_id = run_id || {literal(mark)} || number FROM reused WHERE {table}.rowid = position;
-        SELECT task, count(DISTINCT run_id) FROM {table} JOIN reused ON {table}.rowid = position GROUP BY task""")
-    return Counter(dict(more))
 
 
 def place_stamps(db: Database, table: str) -> None:

@@ -3,11 +3,12 @@
 import re
 
 from loopcalc.errors import InputError, did_you_mean
-from loopcalc.logs.database import Database, literals
+from loopcalc.logs.database import Database, literal, literals
 from loopcalc.logs.fields import VERDICTS, as_flag
 from loopcalc.logs.mapping import Mapping
 from loopcalc.notes import Kind
 
+MIN_RUNS, NEARLY_ALL = 5, 0.9
 # A yes or no under such a name is not the evaluator's verdict, or says yes to a bad answer.
 _NO_VERDICT = re.compile(
     r"toxic|halluc|harm|unsafe|bias|refus|reject|error|fail|violat|flag|pii|leak|inject|jailb|retry|needs|spam"
@@ -18,7 +19,10 @@ _NO_VERDICT = re.compile(
 def create_verdicts(db: Database, mapping: Mapping) -> None:
     """Make ``verdicts``, with a row per judged span. Span 0 stands for the whole trace."""
     db.run(f"""
-        CREATE TABLE judged AS SELECT name, trace, response,
+        CREATE TABLE judged AS SELECT trace, response, made_at,
+            -- What a person says later of an answer that the loop has judged is another score.
+            if(by_person AND lower(name) <> 'correct' AND name IN (SELECT name FROM scores WHERE by_person IS NOT TRUE),
+                name || ' (human)', name) AS name,
             CASE WHEN target = trace OR target IS NULL AND response IS NULL THEN 0 ELSE target END AS span,
             -- A categorical score's value is 0 whatever its label.
             CASE WHEN kind IS DISTINCT FROM 'categorical' AND isfinite(try_cast(value AS DOUBLE))
@@ -44,6 +48,7 @@ def create_verdicts(db: Database, mapping: Mapping) -> None:
         DELETE FROM judged WHERE NOT EXISTS (SELECT 1 FROM spans s WHERE s.trace = judged.trace
             AND CASE WHEN judged.span = 0 THEN true ELSE s.span = judged.span END)""")
     db.account("skipped", orphans, Kind.ORPHAN_SCORES)
+    _place_by_time(db)
     db.run(f"""
         CREATE TABLE verdicts AS SELECT trace, span, bool_and(flag) FILTER ({picks["passed"]}) AS passed,
             min(number) FILTER ({picks["score"]}) AS score,
@@ -53,6 +58,40 @@ def create_verdicts(db: Database, mapping: Mapping) -> None:
     for verdict, names in chosen.items():
         db.assume(names, Kind.VERDICT_FROM_SCORE, verdict=verdict)
     db.doubt(unused and not chosen["passed"] and mapping.pass_at is None, Kind.NO_VERDICT_SCORE)
+
+
+def _place_by_time(db: Database) -> None:
+    """A score that a trace gets again and again is each time of the step that had just ended.
+
+    One that comes after every call stays with the trace, and so with its last attempt.
+    """
+    db.run("""
+        UPDATE judged SET span = step FROM (
+            SELECT position, steps.span AS step FROM (
+                SELECT rowid AS position, trace, made_at FROM judged
+                WHERE span = 0 OR (trace, span) IN (SELECT trace, span FROM spans WHERE parent = 0)
+                QUALIFY count(DISTINCT made_at) OVER (PARTITION BY trace, span, name) > 1) again
+            ASOF JOIN (SELECT trace, ended_at, max(span) AS span FROM spans WHERE is_call GROUP BY ALL) steps
+                ON steps.trace = again.trace AND again.made_at >= steps.ended_at
+            WHERE made_at < (SELECT max(ended_at) FROM spans WHERE is_call AND spans.trace = again.trace))
+        WHERE judged.rowid = position""")
+
+
+def turn_over_faults(db: Database) -> None:
+    """A score such as ``has_issues`` says yes to the attempts that are retried, and no to the last of a run."""
+    guessed = (note.values for note in db.assumptions if note.kind is Kind.VERDICT_FROM_SCORE)
+    if not any(each["verdict"] == "passed" and each["found"] != ["passed"] for each in guessed):
+        return
+    tasks = db.rows(f"""
+        SELECT task FROM (
+            SELECT task, passed, attempt < max(attempt) OVER (PARTITION BY task, run_id) AS retried,
+                NOT retried AND attempt < max(attempt) OVER (PARTITION BY task) AS stopped FROM traced)
+        GROUP BY task HAVING least(count(passed) FILTER (retried), count(passed) FILTER (stopped)) >= {MIN_RUNS}
+            AND avg((passed = retried)::INTEGER) FILTER (retried OR stopped) >= {NEARLY_ALL}
+        ORDER BY task""")
+    for (task,) in tasks:
+        db.run(f"UPDATE traced SET passed = NOT passed WHERE task = {literal(task)}")
+        db.doubt(True, Kind.SCORE_IS_FAULT, task)
 
 
 def _choose(db: Database, mapping: Mapping) -> dict[str, list[str]]:

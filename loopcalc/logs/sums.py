@@ -1,4 +1,4 @@
-"""Adds each task's calls up into a row per attempt. NumPy does so in half the time of a ``GROUP BY``."""
+"""Adds each task's calls up into a row per attempt. NumPy does so sooner than a ``GROUP BY``."""
 
 import math
 from functools import cached_property
@@ -33,6 +33,11 @@ def taken(columns: Columns, rows: Any) -> Columns:
 
 def changes(values: Ints) -> Bools:
     return np.append(True, values[1:] != values[:-1])[: len(values)]
+
+
+def of_run(values: Any, first: Bools) -> Any:
+    """For each attempt, the largest value in its run."""
+    return np.maximum.reduceat(values, np.flatnonzero(first))[np.cumsum(first) - 1] if values.any() else values
 
 
 class Calls:

@@ -17,7 +17,7 @@ from loopcalc.model.logged_runs import MIN_RUNS_SINCE, LoggedRuns
 from loopcalc.model.prices import DAY_S
 from loopcalc.model.runs import QUICK_ROWS, Attempt, RunTable, mean
 from loopcalc.model.samples import holds_samples, side_by_side
-from loopcalc.model.stops import logged_exits
+from loopcalc.model.stops import logged_cap, logged_exits, logged_min_gain
 from loopcalc.model.task import MAX_ATTEMPTS, Task
 from loopcalc.model.volume import BEYOND_LUCK, DAYS_IN_MONTH, Volume
 from loopcalc.notes import Doubt, Kind, Note
@@ -121,11 +121,13 @@ class Evidence:
             # Without a verdict in time there is nothing to retry on.
             filled = filled.what_if(max_attempts=1, on_unpassed="deliver_last")
         elif filled.max_attempts is None and self.logged is not None:
-            most = max(int(self.logged.attempt.max()), len(self.ladder(task) or ()))
+            most = max(logged_cap(self.logged), len(self.ladder(task) or ()))
             # A sheet without a cap has said nothing of its exits, unless it gives another one.
             others = {} if filled.time_budget_ms or filled.min_gain is not None else logged_exits(self.logged)
             filled = filled.what_if(max_attempts=min(most, MAX_ATTEMPTS), **others)
             notes.append(Note(Kind.CAP_FROM_LOG, cap=filled.max_attempts, others=others or None))
+        elif self.logged is not None and filled.min_gain is None and (gain := logged_min_gain(self.logged)) is not None:
+            notes.append(Note(Kind.STALLS_GO_ON, gain=gain))
         if filled.monthly_volume is None and self.volume:
             filled = filled.what_if(monthly_volume=self.volume.runs)
             notes.append(Note(Kind.VOLUME_FROM_LOG, volume=self.volume.runs, days=self.volume.days))

@@ -11,7 +11,7 @@ from loopcalc.model.judge import Labels
 from loopcalc.model.latency import quantile
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.runs import Bools, Floats, Ints, Stage, spread
-from loopcalc.model.stops import NO_PROGRESS, QUALITY, TIME_BUDGET, logged_clock
+from loopcalc.model.stops import NO_PROGRESS, QUALITY, TIME_BUDGET, gains, logged_clock, logged_min_gain
 
 MIN_FOR_P95 = 20
 MIN_CHECKED = 10
@@ -54,11 +54,13 @@ class Replay:
             logged = replace(logged, overhead=Stage(logged.overhead.ms + np.nan_to_num(ms), logged.overhead.usd + usd))
         logged = replace(logged, passed=passed).where(~needless)
         timed_out = (logged.stop == TIME_BUDGET) & (not clocked)
-        scored = np.isfinite(logged.score).any()
-        stopped = timed_out | (logged.stop == NO_PROGRESS) & (not scored)
-        if by_gain := scored and min_gain is not None:
-            before = np.where(logged.attempt > 1, np.roll(logged.score, 1), np.nan)
-            stopped |= stalls(logged.score - before, min_gain) == 1
+        stalled, gained = logged.stop == NO_PROGRESS, gains(logged)
+        by_gain = min_gain is not None and np.isfinite(logged.score).any()
+        # A stall is the sheet's to change only where a least gain explains it.
+        explained = np.isfinite(gained) & (by_gain or logged_min_gain(logged) is not None)
+        stopped = timed_out | stalled & ~explained
+        if by_gain:
+            stopped |= stalls(gained, min_gain) == 1
         return Replay(logged, stopped * 1.0 if by_gain or stopped.any() else None, int(timed_out.sum()))
 
     @cached_property

@@ -7,12 +7,34 @@ import numpy as np
 
 from loopcalc.formatting import four_figures
 from loopcalc.model.exits import EXITS
-from loopcalc.model.logged_runs import LoggedRuns
-from loopcalc.model.runs import known
+from loopcalc.model.logged_runs import MIN_RUNS_SINCE, LoggedRuns
+from loopcalc.model.runs import Bools, Floats, known
 
-QUALITY, NO_PROGRESS, TIME_BUDGET = map(EXITS.index, ("quality", "no_progress", "time_budget"))
+QUALITY, NO_PROGRESS, CAP, TIME_BUDGET = map(EXITS.index, ("quality", "no_progress", "cap", "time_budget"))
 FEW_EXCEPTIONS = 0.005
 """A clock fits a log if at most this share of the runs went past it."""
+STOP_AT_CAP = 0.9
+"""No log says what the cap was. It is where at least this share of the failing runs stop."""
+FEW_STRAYS, STRAY_SHARE = 10, 0.01
+
+
+def is_cap(stopped: Bools, went_on: Bools) -> bool:
+    """Whether an attempt at which these failing runs stopped was the cap, and those that went on were strays."""
+    stops, strays = int(stopped.sum()), int(went_on.sum())
+    return stops >= STOP_AT_CAP * (stops + strays) and strays < max(FEW_STRAYS, STRAY_SHARE * stops)
+
+
+def logged_cap(logged: LoggedRuns) -> int:
+    """The most attempts that a run made, but for strays and for runs from before the cap was lowered."""
+    last = np.append(logged.attempt[1:] == 1, True)
+    lengths, started = logged.attempt[last], logged.started_s[last]
+    failed = (logged.passed[last] == 0) & np.isin(logged.stop[last], (-1, CAP))
+    for cap in np.unique(lengths[failed]).tolist():
+        stopped, went_on = failed & (lengths == cap), lengths > cap
+        since = started[stopped] > np.fmax.reduce(started[went_on], initial=np.nan)
+        if is_cap(stopped, went_on) or since.sum() >= MIN_RUNS_SINCE:
+            return int(cap)
+    return int(lengths.max())
 
 
 def logged_clock(logged: LoggedRuns) -> dict[str, Any] | None:
@@ -28,12 +50,21 @@ def logged_clock(logged: LoggedRuns) -> dict[str, Any] | None:
     return {"time_budget_ms": clock, "time_budget_mode": "interrupt" if interrupts else "between_attempts"}
 
 
+def gains(logged: LoggedRuns) -> Floats:
+    """How far each attempt's score is above that of the one before."""
+    return np.where(logged.attempt > 1, logged.score - np.roll(logged.score, 1), np.nan)
+
+
+def logged_min_gain(logged: LoggedRuns) -> float | None:
+    """The least gain that parts the runs which stalled from those which went on, if one does."""
+    if not (stalled := logged.stop == NO_PROGRESS).any():
+        return None
+    went_on, gained = np.append(logged.attempt[1:] > 1, False), gains(logged)
+    low, high = np.fmax.reduce(gained[stalled]), np.fmin.reduce(gained[went_on], initial=np.nan)
+    return four_figures(float(low + high) / 2) if low < high else None
+
+
 def logged_exits(logged: LoggedRuns) -> dict[str, Any]:
     """The clock and the least gain that the runs' stop reasons show, where the other runs kept to them."""
-    exits = logged_clock(logged) or {}
-    if (stalled := logged.stop == NO_PROGRESS).any():
-        gains = np.where(logged.attempt > 1, logged.score - np.roll(logged.score, 1), np.nan)
-        went_on = np.append(logged.attempt[1:] > 1, False)
-        low, high = np.fmax.reduce(gains[stalled]), np.fmin.reduce(gains[went_on], initial=np.nan)
-        exits |= {"min_gain": four_figures((low + high) / 2)} if low < high else {}
-    return exits
+    min_gain = logged_min_gain(logged)
+    return (logged_clock(logged) or {}) | ({} if min_gain is None else {"min_gain": min_gain})
