@@ -55,7 +55,8 @@ def test_a_forecast_leaves_runs_stopped_that_ended_long_before_the_log(stops, sa
 def test_without_times_they_go_on_and_the_range_reaches_down_to_the_spend():
     log = logged(lambda run, attempt, draw: when(0.25, draw)).drop(columns="started_at")
     found = forecast(bare(max_attempts=5, monthly_volume=400), log)
-    assert found.monthly_cost_usd.p05 < log["cost_usd"].sum() < 0.9 * found.monthly_cost_usd.expected
+    assert found.monthly_cost_usd.p05 == pytest.approx(log["cost_usd"].sum(), rel=0.03)
+    assert found.monthly_cost_usd.expected > 1.2 * log["cost_usd"].sum()
     assert "taken to be cut off" in "".join(found.warnings)
 
 
