@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopcalc.model.runs import or_nan
 from loopcalc.notes import Kind, Note
 from loopcalc.planning.gates import Gates, deterministic, evaluability, lacks_for_bill
 from loopcalc.planning.policy import Policy, Search, plainness
@@ -69,7 +68,7 @@ def _beyond_noise(search: Search, policies: Sequence[Policy]) -> list[Policy]:
         cut_short = search.today.outcome.shares("started")[own_cap:][:1]
         lost = max(stay.quality - policy.quality, 0)
         # The sheet accepts a loss if it prices results, or names the pass rate that is enough.
-        accepted = search.valued or (policy.pass_rate or 0) >= or_nan(search.task.min_pass_rate) - 1e-9
+        accepted = search.valued or policy.reaches(search.task.min_pass_rate)
         return sum(cut_short) * runs >= MIN_RUNS_AFFECTED and (accepted or wilson(lost, runs)[1] <= MAX_UNSEEN_LOSS)
 
     return list(filter(is_shown, policies))
@@ -88,10 +87,7 @@ def _good_enough(search: Search, policies: Sequence[Policy]) -> tuple[Policy, ..
         return (policy.cost_per_run_usd + people) * _served(search, policy) + forgone
 
     best = min(policies, key=lambda policy: (-results(policy), plainness(policy)))
-    least_rate = search.task.min_pass_rate
-    reach = [
-        each for each in policies if least_rate is not None and each.fits and (each.pass_rate or 0) >= least_rate - 1e-9
-    ]
+    reach = [each for each in policies if each.fits and each.reaches(search.task.min_pass_rate)]
     near = reach or [policy for policy in policies if results(policy) >= results(best) - WITHIN - 1e-12]
     least = min(map(cost, near)) * (1 + SAME_COST)
     cheap = [policy for policy in near if cost(policy) <= least]
@@ -120,8 +116,8 @@ def own_best(search: Search) -> Choice:
             # Where it fits, the ladder is the one whose choice was cross-validated, and only its exits are open.
             models = search.models(search.with_models(search.ladders.best[0]))
             open_to_it = [each for each in open_to_it if each.models == models and each.fits] or open_to_it
-        elif search.valued and (least := search.task.min_pass_rate):
-            open_to_it = [each for each in open_to_it if (each.pass_rate or 0) >= least] or open_to_it
+        elif search.valued:
+            open_to_it = [each for each in open_to_it if each.reaches(search.task.min_pass_rate)] or open_to_it
         return (_most_valuable if search.valued else _good_enough)(search, open_to_it) if open_to_it else ()
 
     if not (chosen := search.settle(choose)):

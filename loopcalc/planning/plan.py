@@ -140,7 +140,7 @@ def _cautions(search: Search, policy: Policy, loop: Loop, planned: Forecast) -> 
         yield Note(Kind.RESTS_ON_EXTRAPOLATION, low=passes.p05, high=passes.p95)
     if (planned.chance_of_hand_over or 0) >= NOTABLE_CHANCE:
         yield Note(Kind.CAP_MAY_BE_REACHED, chance=planned.chance_of_hand_over)
-    if task.min_pass_rate and (policy.pass_rate or 0) < task.min_pass_rate - 1e-9:
+    if task.min_pass_rate and not policy.reaches(task.min_pass_rate):
         yield Note(Kind.MINIMUM_NOT_REACHED, least=task.min_pass_rate, rate=policy.pass_rate)
     if (paired := search.evidence.paired) and len(comparable(paired)) == 1:
         shared = max(len(paired.rows([0, other])) for other in range(1, len(paired.models)))

@@ -68,6 +68,10 @@ class Policy(Result):
     def fits(self) -> bool:
         return self.allowed and self.fits_budget
 
+    def reaches(self, min_pass_rate: float | None) -> bool:
+        """False where the sheet names no such rate."""
+        return min_pass_rate is not None and (self.pass_rate or 0) >= min_pass_rate - 1e-9
+
 
 @dataclass(frozen=True, eq=False)
 class Search:

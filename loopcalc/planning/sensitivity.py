@@ -207,9 +207,9 @@ def _swing(loop: Loop, column: str, failing: tuple[str, ...]) -> Swing:
 
 def _noise_in(loop: Loop, figure: str) -> Ends:
     """How far the figure may be off because only so many runs were measured."""
-    bill, runs = loop.billing.on("expected"), loop.billing.runs
     if not loop.table.measured_runs:
         return None, None
+    bill, runs = loop.billing.on("expected"), loop.billing.runs
     if figure == GATE_WAIT:
         return tuple(map(optional, loop.uncertainty.latency_p95(runs).ends))
     ends = loop.uncertainty.cost_per_run(runs).ends

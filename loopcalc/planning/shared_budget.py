@@ -77,9 +77,7 @@ def _options(search: Search) -> Options:
     policies = frontier([each for each in search.policies if each.allowed], lambda each: each.bill_usd or 0, gain)
     policies = [each for each in policies if task.must_serve or not search.loses_to_people(each)]
     if task.min_pass_rate is not None:
-        policies = [each for each in policies if (each.pass_rate or 0) >= task.min_pass_rate - 1e-9][:1] or policies[
-            -1:
-        ]
+        policies = [each for each in policies if each.reaches(task.min_pass_rate)][:1] or policies[-1:]
     runs = (task.monthly_volume or 0) * task.admit_share
     options = tuple(Option(each.bill_usd or 0, runs * search.value_usd(each), each) for each in policies)
     return Options(options, None if task.must_serve and options else search.idle_usd)
