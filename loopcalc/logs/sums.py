@@ -139,7 +139,7 @@ def _summed(calls: Columns, attempt: Ints, size: int) -> Columns:
     start, end, passed, score = (calls.get(name, unknown) for name in ("started_at", "ended_at", "passed", "score"))
     # An error is often logged without a duration. The next call's start then shows how long it took.
     calls["end"] = np.where(end >= start, end, np.inf)
-    np.copyto(calls["end"], start, where=failed & np.isnan(end) & ~np.isnan(start))
+    np.copyto(calls["end"], start, where=failed & np.isnan(end) & ~np.isnan(start) & ("ended_at" in calls))
     calls["began"] = np.where(np.isnan(start), end, start)
 
     def whole(chosen: Bools) -> _Groups:
