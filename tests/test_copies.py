@@ -107,7 +107,8 @@ def test_candidates_that_several_machines_log_stay_in_their_run():
 
 
 @pytest.mark.parametrize("at_once", [False, True])
-def test_a_batchs_trace_holds_a_run_for_each_item(tmp_path, at_once):
+@pytest.mark.parametrize("of_root", [{}, {"task": "t"}], ids=["items", "sections of one item"])
+def test_a_batchs_trace_holds_a_run_for_each_item(tmp_path, at_once, of_root):
     log, spans = day(1), []
     if at_once:
         log["started_at"] -= log.groupby("run_id")["started_at"].transform("min") - START
@@ -117,17 +118,30 @@ def test_a_batchs_trace_holds_a_run_for_each_item(tmp_path, at_once):
             rows["started_at"].min(),
             rows["started_at"].min() + timedelta(milliseconds=int(rows["latency_ms"].sum())),
         )
-        spans += [otlp_span(f"{trace:032}", root, "", START, START + timedelta(hours=1), {})] * (run % 10 == 0)
+        spans += [otlp_span(f"{trace:032}", root, "", START, START + timedelta(hours=1), of_root)] * (run % 10 == 0)
         spans += [otlp_span(f"{trace:032}", item, root, *times, {"task": "t"})]
         spans += [span_of(row, trace, item) for row in rows.itertuples()]
     (task,) = loopcalc.observe(write(tmp_path / "spans.jsonl", [otlp_batch(spans)])).tasks
-    assert (task.calls, task.runs, task.passed_runs) == together(log)
-    assert task.latency_ms.mean == pytest.approx(log["latency_ms"].sum() / 80)
+    if of_root:
+        assert (task.calls, task.runs) == (len(log), 8)
+    else:
+        assert (task.calls, task.runs, task.passed_runs) == together(log)
+        assert task.latency_ms.mean == pytest.approx(log["latency_ms"].sum() / 80)
 
 
-def test_runs_that_follow_one_another_under_one_id_are_told_apart():
+def test_loops_that_follow_one_another_under_one_id_are_one_run_and_the_doubt_is_named():
     log = day(1)
-    assert counts(log.assign(run_id=log["run_id"] // 4)) == together(log)
+    found = loopcalc.observe(log.assign(run_id=log["run_id"] // 2))
+    assert (found.tasks[0].runs, "give each its own run_id" in found.warnings[0]) == (40, True)
+
+
+@pytest.mark.parametrize("error", [None, "429"], ids=["between candidates", "after an error"])
+def test_a_pause_within_the_first_attempt_starts_no_run(error):
+    log = day(1)
+    before = log[log["attempt"] == 1].assign(passed=lambda rows: rows["passed"].replace(True, False), error=error)
+    seconds = before["run_id"].map(lambda run: 90 if error or run % 4 == 0 else 8)
+    before["started_at"] -= pd.to_timedelta(seconds, "s")
+    assert counts(pd.concat([before, log]))[1:] == together(log)[1:]
 
 
 def test_candidates_that_are_judged_one_after_another_stay_in_their_run():
@@ -161,15 +175,17 @@ def test_a_row_for_each_criterion_is_one_call_with_several_verdicts():
     log = day(1)
     others = log[log["stage"] == "evaluation"].assign(passed=True)
     assert counts(pd.concat([others, log, others])) == together(log)
+    assert [
+        round(each.higher) for each in loopcalc.read_log(pd.concat([others, log, others])).doubts if each.higher
+    ] == [1]
 
 
 def test_lines_that_were_sent_twice_here_and_there_count_once():
     log = day(1)
-    assert counts(pd.concat([log, log.sample(40, random_state=1)])) == together(log)
+    assert counts(pd.concat([log, log.sample(70, random_state=1)])) == together(log)
 
 
-@pytest.mark.parametrize("output", [lambda log: log.index % 200 + 1, lambda _: 1], ids=["of many lengths", "one token"])
-def test_calls_that_are_timed_together_all_count(output):
+def test_candidates_and_votes_that_are_timed_together_all_count():
     log = pd.concat([day(1)] * 2, ignore_index=True)
-    log = pd.concat([log[log["stage"] == "generation"], day(1).query("stage == 'evaluation'")], ignore_index=True)
-    assert counts(log.assign(output_tokens=output))[0] == len(log)
+    log["output_tokens"] = (log.index + 1).where(log["stage"] == "generation", 1)
+    assert counts(log)[0] == len(log)

@@ -18,7 +18,7 @@ def logged(stops, runs=400):
     for run in range(runs):
         for attempt in range(1, 6):
             row = {"task": "base", "run_id": run, "attempt": attempt, "cost_usd": 0.01, "latency_ms": 900}
-            row |= {"started_at": START + timedelta(minutes=run, seconds=attempt), "passed": draw.random() < 0.4}
+            row |= {"started_at": START + timedelta(hours=run, seconds=attempt), "passed": draw.random() < 0.4}
             cells = stops(run, attempt, draw)
             rows.append(row | (cells or {}))
             if rows[-1]["passed"] or cells is not None:
@@ -62,8 +62,36 @@ def test_without_times_they_go_on_and_the_range_reaches_down_to_the_spend():
 
 def test_runs_in_flight_at_the_logs_end_are_unfinished():
     log = logged(lambda run, attempt, draw: {"passed": False} if run >= 380 else None)
-    log.loc[log["run_id"] >= 380, "started_at"] = START + timedelta(minutes=380)
+    log.loc[log["run_id"] >= 380, "started_at"] = START + timedelta(hours=380)
     assert seen(log).tasks[0].unfinished_runs == 20
+    assert forecast(log=log)[0].inputs.max_attempts == 5
+
+
+@pytest.mark.parametrize(
+    "stops",
+    [
+        lambda run, attempt, draw: when(0.3, draw, passed=None, stage="generation"),
+        lambda run, attempt, draw: {"passed": None} if attempt == (2 if run < 200 else 4) else None,
+        lambda run, attempt, draw: (
+            ({"passed": None} if run % 4 else {}) if run else {"passed": False} if attempt > 1 else None
+        ),
+    ],
+    ids=["out of time before the judge", "never judged at a cap that was raised", "one shot with spot checks"],
+)
+def test_an_answer_without_a_verdict_is_no_pass_where_the_loop_may_have_had_to_stop(stops):
+    answers = logged(stops)
+    log = pd.concat([answers.drop(columns="passed"), answers.dropna(subset="passed").assign(stage="evaluation")])
+    assert seen(log).tasks[0].passed_runs == answers["passed"].eq(True).sum()
+
+
+@pytest.mark.parametrize("stage", ["generation", "evaluation"])
+def test_an_outage_at_the_logs_end_is_no_change_of_model(stage):
+    answers = logged(lambda run, attempt, draw: {"passed": False} if run >= 370 else None).assign(model="gpt-4o")
+    log = pd.concat([answers.drop(columns="passed").assign(stage="generation"), answers.assign(stage="evaluation")])
+    down = log["run_id"] >= 370
+    log = log.assign(error=(down & (log["stage"] == stage)).map({True: "503", False: None}))
+    (found,) = forecast(log=log[~(down & (log["stage"] == "evaluation") & (stage == "generation"))])
+    assert found.pass_rate > 0.8
 
 
 @pytest.mark.parametrize(("before", "since"), [(2, 5), (5, 2)])

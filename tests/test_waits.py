@@ -287,3 +287,13 @@ def test_a_judge_in_another_time_zone_adds_no_wait(hours):
     log.loc[log["stage"] == "evaluation", "started_at"] += timedelta(hours=hours)
     assert p95(log) == pytest.approx(waits.quantile(0.95))
     assert "different time zones" in loopcalc.observe(log).warnings[0]
+
+
+def test_a_guardrail_beside_the_generation_adds_no_wait():
+    log, _ = calls()
+    answers = log[log["stage"] == "generation"]
+    starts = answers["started_at"].to_numpy() + timedelta(milliseconds=3)
+    log.loc[log["stage"] == "evaluation", "started_at"] = starts
+    ends = answers["started_at"] + pd.to_timedelta(answers["latency_ms"], "ms")
+    waits = ends.groupby(answers["run_id"]).max() - answers.groupby("run_id")["started_at"].min()
+    assert p95(log) == pytest.approx(1000 * waits.dt.total_seconds().quantile(0.95))

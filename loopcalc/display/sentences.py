@@ -462,6 +462,10 @@ class Kind(Enum):
     )
     RUN_TOTALS = "rows that add up their run's calls"
     CALL_ON_SEVERAL_ROWS = "further rows of one call, with its start, duration and tokens"
+    ROWS_OF_ONE_CALL = (
+        "Rows that repeat another's start, duration and tokens are taken for the same call: {found:count}. If they are "
+        "calls of their own, give each a call_id."
+    )
     RETRIED_HAD_FAILED = "An attempt that has no verdict and was retried had failed."
 
     # The month.

@@ -30,22 +30,24 @@ def read(db: Database, task: str, own: Columns) -> None:
         return
     blank = silent & np.isnan(verdict) & np.isnan(own["score"][last])
     failed = silent & (verdict == 0) | blank & own["error"][last]
-    short = failed & (length < length.max())
     # A log that has lost attempts in the middle of runs has lost some at their ends too.
     over = _long_over(own, first) & ~own["filled"].any()
 
     def usual(runs: Bools, share: float = MIN_SHARE) -> Bools:
         return runs & (runs.sum() >= max(MIN_RUNS, share * len(runs)))
 
+    short = (failed | blank) & (length < length.max())
     short &= ~_at_a_cap(short, length, started, own["model"][first])
-    gave_up = usual(short & over)
-    delivered = usual(blank & ~failed & over & (length < length.max()), MIN_UNJUDGED)
+    gave_up, delivered = usual(short & failed & over), short & ~failed & over
+    # A run that is left out of a sample ends on its first answer. One that breaks off before its judge, on any.
+    unevaluated = delivered & ~own["evaluated"][last] & own["evaluated"].any()
+    delivered = usual(delivered & ~(unevaluated & usual(unevaluated & (length > 1)).any()), MIN_UNJUDGED)
     own["passed"][last[failed & over]] = 0
     own["passed"][last[delivered]] = 1
     own["stop"][last[gave_up]] = NO_PROGRESS
     db.doubt(int(gave_up.sum()), Kind.GAVE_UP, task)
     db.doubt(int(delivered.sum()), Kind.UNJUDGED_DELIVERED, task)
-    if (unclear := usual(short & ~over & ~gave_up.any())).any():
+    if (unclear := usual(short & ~(gave_up | delivered) & (over | np.isnan(started)))).any():
         db.doubt(int(unclear.sum()), Kind.MAY_HAVE_GIVEN_UP, task, lower=_share_of_going_on(own, length[unclear]))
 
 

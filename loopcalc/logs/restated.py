@@ -57,10 +57,8 @@ def blank_repeated_calls(db: Database) -> None:
     timed = "is_call AND anonymous AND started_at NOTNULL AND latency_ms NOTNULL"
     if not db.repeats(moment, f"plain WHERE {timed}"):
         return
-    _blank(
-        db,
-        Kind.CALL_ON_SEVERAL_ROWS,
-        f"""WITH together AS (
+    db.run(f"""
+        CREATE OR REPLACE TABLE again AS WITH together AS (
             SELECT task, stage, model, list(rowid ORDER BY passed, span) AS positions, max(output_tokens) AS size,
                 count(DISTINCT (input_tokens, output_tokens)) = 1 AS alike
             FROM plain WHERE {timed} AND output_tokens > 0
@@ -69,8 +67,14 @@ def blank_repeated_calls(db: Database) -> None:
         SELECT unnest(positions[2:]) AS position FROM (
             FROM together WINDOW steps AS (PARTITION BY task, stage, model)
             QUALIFY alike AND avg(alike::INTEGER) OVER steps >= {NEARLY_ALL}
-                AND count(DISTINCT size) OVER (PARTITION BY task) >= {MIN_SIZES})""",
-    )
+                AND count(DISTINCT size) OVER steps >= {MIN_SIZES})""")
+    shares = db.rows("""
+        SELECT task, count(position), sum(tokens) FILTER (position NOTNULL) / sum(tokens) FILTER (position ISNULL)
+        FROM (SELECT rowid AS own, task, coalesce(input_tokens, 0) + output_tokens AS tokens FROM plain)
+        LEFT JOIN again ON position = own GROUP BY task ORDER BY task""")
+    for task, rows, share in shares:
+        db.doubt(rows, Kind.ROWS_OF_ONE_CALL, task, higher=share)
+    _blank(db, Kind.CALL_ON_SEVERAL_ROWS, "FROM again")
 
 
 def _blank(db: Database, kind: Kind, positions: str) -> None:

@@ -7,7 +7,7 @@ from loopcalc.notes import Kind
 
 QUIET_S, QUIET_AFTER_VERDICT_S = 3600, 60
 """A first attempt that starts this long after its id was last heard of is another run."""
-MIN_REUSED = 5
+MIN_REUSED, MOSTLY = 5, 0.8
 
 _RUN = "hash(task, run_id)"
 
@@ -20,9 +20,8 @@ def split(db: Database, table: str) -> None:
     if not db.repeats(_RUN, f"{table} WHERE {opens}"):
         return
     more = _numbered(db, table, " #", _after_a_pause(table, opens))
-    for part, mark in ({"file": " @"} if table == "plain" else {"trace": " @", "loop": " /"}).items():
+    for part, mark in ({"file": " @"} if table == "plain" else {"trace": " @", "item": " /"}).items():
         more += _numbered(db, table, mark, _in_parts(db, table, opens, part))
-    more += _numbered(db, table, " +", _back_to_back(table, opens))
     if more and table == "traced":
         db.run(f"""UPDATE traced SET run_started_at = NULL, run_ended_at = NULL, run_failed = false
             WHERE trace IN (SELECT trace FROM traced GROUP BY trace HAVING min({_RUN}) < max({_RUN}))""")
@@ -34,14 +33,21 @@ def _after_a_pause(table: str, opens: str) -> str:
     """SQL for which run of its id each row is in."""
     # A pause within one trace starts no run.
     several = " AND min(trace) <> max(trace)" if table == "traced" else ""
+    apart = f"epoch(max(started_at) FILTER ({opens}) - min(started_at) FILTER ({opens})) > {QUIET_AFTER_VERDICT_S}"
+    # Where attempt 1 usually goes straight on after a verdict, as with candidates in turn, a verdict ends nothing.
+    going_on = f"""
+        SELECT task FROM (
+            SELECT task, {apart} AS paused FROM {table} WHERE attempt = 1 GROUP BY task, run_id
+            HAVING max(started_at) FILTER ({opens}) > min(started_at) FILTER (passed NOTNULL))
+        GROUP BY task HAVING avg(paused::INTEGER) < {MOSTLY}"""
+    ended = f"attempt > 1 OR passed NOTNULL AND NOT failed AND task NOT IN ({going_on})"
     return f"""
         SELECT position, 1 + count_if(anew) OVER (PARTITION BY run ORDER BY started_at) AS number FROM (
             SELECT rowid AS position, {_RUN} AS run, started_at, {opens} AND
-                epoch(started_at - max(coalesce(ended_at, started_at)) OVER before) > if(
-                    last(passed NOTNULL OR attempt > 1) OVER before, {QUIET_AFTER_VERDICT_S}, {QUIET_S}) AS anew
+                epoch(started_at - max(coalesce(ended_at, started_at)) OVER before)
+                    > if(last({ended}) OVER before, {QUIET_AFTER_VERDICT_S}, {QUIET_S}) AS anew
             FROM {table} WHERE started_at NOTNULL AND {_RUN} IN (
-                SELECT {_RUN} FROM {table} WHERE {opens} GROUP BY ALL
-                HAVING epoch(max(started_at) - min(started_at)) > {QUIET_AFTER_VERDICT_S}{several})
+                SELECT {_RUN} FROM {table} WHERE {opens} GROUP BY ALL HAVING {apart}{several})
             WINDOW before AS (
                 PARTITION BY {_RUN} ORDER BY started_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))"""
 
@@ -67,22 +73,6 @@ def _in_parts(db: Database, table: str, opens: str, part: str) -> str:
                     AND ({untimed} OR list_contains([{literals(task for (task,) in tasks)}], task))
                 QUALIFY count(*) OVER () >= {1 if tasks else MIN_REUSED})
             QUALIFY bool_or({opens}) OVER (PARTITION BY run, part))"""
-
-
-def _back_to_back(table: str, opens: str) -> str:
-    """The same in tasks whose attempts often go back to 1. There, a first attempt after a verdict starts a run."""
-    return f"""
-        SELECT position, 1 + count_if(anew) OVER (PARTITION BY run ORDER BY started_at) AS number FROM (
-            SELECT rowid AS position, task, {_RUN} AS run, started_at,
-                {opens} AND started_at > lag(started_at) OVER turns AS follows,
-                follows AND lag(attempt) OVER turns > 1 AS goes_back,
-                goes_back OR follows AND lag(passed NOTNULL OR stage = 'evaluation') OVER turns AS anew
-            FROM {table} WHERE started_at NOTNULL AND task IN (
-                SELECT task FROM (
-                    SELECT task FROM {table} GROUP BY task, run_id
-                    HAVING max(started_at) FILTER ({opens}) > min(ended_at) FILTER (attempt > 1))
-                GROUP BY task HAVING count(*) >= {MIN_REUSED})
-            WINDOW turns AS (PARTITION BY {_RUN} ORDER BY started_at, attempt, stage))"""
 
 
 def _numbered(db: Database, table: str, mark: str, numbers: str) -> Counter[str]:

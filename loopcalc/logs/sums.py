@@ -62,10 +62,8 @@ class Calls:
         """A row per logged attempt, by run id and number. A run's overhead is the second stage of its attempt 0."""
         calls = taken(self._columns, self.rows[task])
         opens = changes(calls["run"]) | changes(calls["attempt"])
-        first = np.flatnonzero(opens)
-        return {"run": calls["run"][first], "attempt": calls["attempt"][first]} | _summed(
-            calls, np.cumsum(opens) - 1, len(first)
-        )
+        keys = {name: calls[name][opens] for name in ("run", "attempt")}
+        return keys | _summed(calls, np.cumsum(opens) - 1, int(opens.sum()))
 
 
 def _columns(db: Database) -> dict[str, str]:
@@ -153,7 +151,7 @@ def _summed(calls: Columns, attempt: Ints, size: int) -> Columns:
     steps, answers = by_stage(timed), by_stage(is_call & ~failed)
     ms, usd = steps.total("latency_ms", MS_PARTS), by_stage(is_call | ~generates).total("usd", USD_PARTS)
     inputs, outputs = answers.total("input_tokens"), answers.total("output_tokens")
-    model, judge = by_stage(generates | ~failed).reduced(np.maximum, "model", _NO_NAME)
+    model, judge = by_stage(np.ones_like(timed)).reduced(np.maximum, "model", _NO_NAME)
     evaluated, ended, turns = steps.count[1] > 0, in_time.reduced(np.fmax, "end"), answers.count[0]
     # Of several candidates, one that passed is delivered.
     delivered, correct = (each.reduced(np.fmin, "correct") for each in (whole(passed == 1), every))

@@ -101,13 +101,13 @@ def _stage_by_name(db: Database, mapping: Mapping) -> None:
 def _inherit(db: Database, lacking: list[str]) -> None:
     """Make ``parents``, each with its own labels or its nearest ancestor's. A ``payer`` has usage.
 
-    A ``step`` is the names that lead to it from the root, without their numbers. Its ``loop`` is the span that holds
-    the attempt which it is in.
+    A ``step`` is the names that lead to it from the root, without their numbers. Its ``item`` is the outermost span
+    that names a task.
     """
     names = ["payer", *lacking]
     db.run(f"""
         CREATE TABLE parents AS SELECT trace, span, parent, parent AS above, {", ".join(names)},
-            CASE WHEN attempt NOTNULL THEN parent END AS loop,
+            CASE WHEN task NOTNULL THEN span END AS item,
             CASE WHEN parent <> 0 THEN regexp_replace(left(name, 60), '\\d+', '*', 'g') END AS step
         FROM staged s WHERE EXISTS (SELECT 1 FROM spans c WHERE c.trace = s.trace AND c.parent = s.span)""")
     inherited = ", ".join(f"coalesce(s.{name}, p.{name}) AS {name}" for name in names)
@@ -118,7 +118,7 @@ def _inherit(db: Database, lacking: list[str]) -> None:
             break
         db.run(f"""
             CREATE OR REPLACE TABLE parents AS SELECT s.trace, s.span, s.parent, p.above, {inherited},
-                coalesce(p.loop, s.loop) AS loop,
+                coalesce(p.item, s.item) AS item,
                 nullif(right(concat_ws(' > ', p.step, s.step), 200), '') AS step
             FROM parents s LEFT {linked}""")
     else:
@@ -202,7 +202,8 @@ def _labelled(mapping: Mapping, lacking: list[str]) -> str:
         SELECT s.* REPLACE ({", ".join(f"{value} AS {name}" for name, value in columns.items())}),
             s.has_usage AND r.paid AS repeats, t.title, t.last_attempt, t.one_run, t.failed AND t.one_run AS run_failed,
             p.step AS parent_name,
-            hash(s.trace, coalesce(p.loop, if(s.attempt NOTNULL OR own.span ISNULL, s.parent, s.span))) AS loop,
+            CASE WHEN {"coalesce(s.run_id, p.run_id, t.run_id)" if "run_id" in lacking else "s.run_id"} ISNULL
+                THEN coalesce(p.item, s.span) END AS item,
             (s.started_at IS NOT NULL OR s.latency_ms IS NOT NULL) AND CASE WHEN own.span IS NULL
                 THEN s.stage IS NOT NULL OR s.attempt IS NOT NULL
                 ELSE s.stage IS NOT DISTINCT FROM 'evaluation' END AS is_step,
@@ -234,7 +235,7 @@ def _create_traced(db: Database, mapping: Mapping, labelled: str, empty: set[str
         # Within one library, a wrapper and the client that it wraps begin their spans' names differently.
         "writer": "hash(emitter, left(name, 4))",
     }
-    working = ("repeats", "trace", "span", "loop", "asks_for_tool", "is_top", "emitter", "estimated", *usage.ADDED)
+    working = ("repeats", "trace", "span", "item", "asks_for_tool", "is_top", "emitter", "estimated", *usage.ADDED)
     names = dict.fromkeys(name for name in (*STORED, *computed, *working) if name != "unexplained_tokens")
     columns = ", ".join(f"{computed.get(name, name)} AS {name}" for name in names if name not in empty - _ALWAYS)
     outcome = " OR ".join(["false", *(f"{name} IS NOT NULL" for name in _OUTCOMES if name not in empty - _ALWAYS)])

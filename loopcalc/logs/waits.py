@@ -61,14 +61,16 @@ def _grain(*stamps: Floats) -> float:
 def _stamped_together(columns: Columns, new_run: Bools, first: Floats, last: Floats, grain: float) -> Bools:
     """Where calls that must follow one another bear one time, it is their run's or that of their writing."""
 
-    def too_close(apart: Floats, earlier_ms: Floats) -> Bools:
-        return (abs(apart) <= TOGETHER_US) & (1000 * earlier_ms > grain + 5 * abs(apart))
+    def together(apart: Floats, earlier_ms: Floats, within_us: float) -> Bools:
+        return (abs(apart) <= within_us) & (1000 * earlier_ms > grain + 5 * abs(apart))
 
     generation, evaluation, evaluated = (columns[name] for name in ("generation_ms", "evaluation_ms", "evaluated"))
-    within = evaluated & too_close(last - first, generation) & (evaluation > 0)
-    return np.asarray(
-        within | ~new_run & too_close(first - np.roll(last, 1), np.roll(np.where(evaluated, evaluation, generation), 1))
-    )
+    retry = first - np.roll(last, 1), np.roll(np.where(evaluated, evaluation, generation), 1)
+    # A guardrail starts just after its generation too, but only rows that are saved together put retries so close.
+    saved_together = 2 * (~new_run & together(*retry, TOGETHER_US)).sum() > (~new_run).sum()
+    within_us = TOGETHER_US if saved_together else 0
+    judged_at_once = evaluated & (evaluation > 0) & together(last - first, generation, within_us)
+    return np.asarray(judged_at_once | ~new_run & together(*retry, within_us))
 
 
 def _zones_apart(columns: Columns, spans: Floats) -> Bools:

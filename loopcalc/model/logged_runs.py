@@ -102,9 +102,10 @@ class LoggedRuns:
         """When the first attempt's models changed, if they did.
 
         A change means that the models of the latest runs serve nine in ten runs after some moment and
-        at most one in ten before it. A fallback or a steady mix of models is no change.
+        at most one in ten before it. A fallback, an outage or a steady mix of models is no change.
         """
-        started, models = self.started_s[self.attempt == 1], self.models[self.attempt == 1]
+        answered = (self.attempt == 1) & (self.turns > 0)
+        started, models = self.started_s[answered], self.models[answered]
         order = np.argsort(started, kind="stable")[: np.isfinite(started).sum()]
         if len(order) <= MIN_RUNS_BEFORE:
             return None

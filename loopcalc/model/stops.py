@@ -8,6 +8,7 @@ import numpy as np
 from loopcalc.formatting import four_figures
 from loopcalc.model.exits import EXITS
 from loopcalc.model.logged_runs import MIN_RUNS_SINCE, LoggedRuns
+from loopcalc.model.prices import DAY_S
 from loopcalc.model.runs import Bools, Floats, known
 
 QUALITY, NO_PROGRESS, CAP, TIME_BUDGET = map(EXITS.index, ("quality", "no_progress", "cap", "time_budget"))
@@ -31,10 +32,18 @@ def logged_cap(logged: LoggedRuns) -> int:
     failed = (logged.passed[last] == 0) & np.isin(logged.stop[last], (-1, CAP))
     for cap in np.unique(lengths[failed]).tolist():
         stopped, went_on = failed & (lengths == cap), lengths > cap
-        since = started[stopped] > np.fmax.reduce(started[went_on], initial=np.nan)
-        if is_cap(stopped, went_on) or since.sum() >= MIN_RUNS_SINCE:
+        since = started[stopped & (started > np.fmax.reduce(started[went_on], initial=np.nan))]
+        if is_cap(stopped, went_on) or _lasts(since, started[logged.passed[last] == 1]):
             return int(cap)
     return int(lengths.max())
+
+
+def _lasts(stops_s: Floats, passes_s: Floats) -> bool:
+    """Whether runs have been stopping for a day or so while others passed, unlike in an outage or a killed batch."""
+    if len(stops_s) < MIN_RUNS_SINCE:
+        return False
+    middle = np.median(stops_s)
+    return bool(stops_s.max() - middle >= DAY_S / 2 and (passes_s > middle).any())
 
 
 def logged_clock(logged: LoggedRuns) -> dict[str, Any] | None:
