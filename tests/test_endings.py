@@ -138,13 +138,14 @@ def by_people(scores):
     "as_scored",
     [
         lambda scores: [each | {"observation_id": None} for each in scores],
+        lambda scores: [each | {"observation_id": None, "timestamp": "2026-12-01 00:00:00"} for each in scores],
         lambda scores: [each | {"source": "API"} for each in scores] + by_people(scores),
         lambda scores: [
             each | {"name": "has_issues", "value": 1 - each["value"], "string_value": str(not each["value"])}
             for each in scores
         ],
     ],
-    ids=["each on the trace", "beside people's", "yes for a fault"],
+    ids=["each on the trace", "sent together", "beside people's", "yes for a fault"],
 )
 def test_scores_give_each_attempt_its_own_verdict(tmp_path, as_scored, labelled):
     runs = loop(80)
@@ -153,3 +154,10 @@ def test_scores_give_each_attempt_its_own_verdict(tmp_path, as_scored, labelled)
     counted = made.groupby(["task", "attempt"])["passed"].agg(["sum", "size"])
     true = {task: (tuple(own["sum"]), tuple(own["size"])) for task, own in counted.groupby("task")}
     assert read_back(tmp_path, observations, as_scored(scores)) == true
+
+
+def test_a_traces_scores_go_by_their_times_where_no_step_has_as_many_calls(tmp_path):
+    observations, scores = langfuse(loop(80))
+    true = read_back(tmp_path, observations, scores)
+    renamed = [each | {"name": each["id"]} for each in observations]
+    assert read_back(tmp_path, renamed, [each | {"observation_id": None} for each in scores]) == true

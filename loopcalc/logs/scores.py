@@ -48,7 +48,7 @@ def create_verdicts(db: Database, mapping: Mapping) -> None:
         DELETE FROM judged WHERE NOT EXISTS (SELECT 1 FROM spans s WHERE s.trace = judged.trace
             AND CASE WHEN judged.span = 0 THEN true ELSE s.span = judged.span END)""")
     db.account("skipped", orphans, Kind.ORPHAN_SCORES)
-    _place_by_time(db)
+    _place_on_calls(db)
     db.run(f"""
         CREATE TABLE verdicts AS SELECT trace, span, bool_and(flag) FILTER ({picks["passed"]}) AS passed,
             min(number) FILTER ({picks["score"]}) AS score,
@@ -60,21 +60,29 @@ def create_verdicts(db: Database, mapping: Mapping) -> None:
     db.doubt(unused and not chosen["passed"] and mapping.pass_at is None, Kind.NO_VERDICT_SCORE)
 
 
-def _place_by_time(db: Database) -> None:
-    """A score that a trace gets again and again is each time of the step that had just ended.
+def _place_on_calls(db: Database) -> None:
+    """A score that a trace gets again and again belongs each time to another call.
 
-    One that comes after every call stays with the trace, and so with its last attempt.
+    They go in order to the last step that has as many calls, or else each to the call that had just ended. One that
+    comes after every call stays with the trace, and so with its last attempt.
     """
     db.run("""
-        UPDATE judged SET span = step FROM (
-            SELECT position, steps.span AS step FROM (
-                SELECT rowid AS position, trace, made_at FROM judged
-                WHERE span = 0 OR (trace, span) IN (SELECT trace, span FROM spans WHERE parent = 0)
-                QUALIFY count(DISTINCT made_at) OVER (PARTITION BY trace, span, name) > 1) again
-            ASOF JOIN (SELECT trace, ended_at, max(span) AS span FROM spans WHERE is_call GROUP BY ALL) steps
-                ON steps.trace = again.trace AND again.made_at >= steps.ended_at
-            WHERE made_at < (SELECT max(ended_at) FROM spans WHERE is_call AND spans.trace = again.trace))
-        WHERE judged.rowid = position""")
+        WITH again AS (
+            SELECT rowid AS position, trace, made_at, count(*) OVER named AS many,
+                row_number() OVER (named ORDER BY made_at, flag, number) AS turn
+            FROM judged WHERE span = 0 OR (trace, span) IN (SELECT trace, span FROM spans WHERE parent = 0)
+            WINDOW named AS (PARTITION BY trace, span, name) QUALIFY many > 1),
+        calls AS (
+            SELECT trace, span, ended_at, count(*) OVER named AS many, max(ended_at) OVER named AS step_ended_at,
+                row_number() OVER (named ORDER BY started_at, span) AS turn
+            FROM spans WHERE is_call AND trace IN (SELECT trace FROM again)
+            WINDOW named AS (PARTITION BY trace, name)),
+        placed AS (
+            SELECT position, coalesce(
+                arg_max(span, step_ended_at) FILTER (again.many = calls.many AND again.turn = calls.turn),
+                if(min(made_at) < max(ended_at), arg_max(span, ended_at) FILTER (ended_at <= made_at), NULL)) AS call
+            FROM again JOIN calls USING (trace) GROUP BY position)
+        UPDATE judged SET span = call FROM placed WHERE judged.rowid = position AND call NOTNULL""")
 
 
 def turn_over_faults(db: Database) -> None:
