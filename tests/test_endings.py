@@ -137,7 +137,9 @@ def by_people(scores):
 @pytest.mark.parametrize(
     "as_scored",
     [
-        lambda scores: [each | {"observation_id": None} for each in scores],
+        lambda scores: [
+            each | {"observation_id": None, "name": ("passed", "Passed")[at % 2]} for at, each in enumerate(scores)
+        ],
         lambda scores: [each | {"observation_id": None, "timestamp": "2026-12-01 00:00:00"} for each in scores],
         lambda scores: [each | {"source": "API"} for each in scores] + by_people(scores),
         lambda scores: [

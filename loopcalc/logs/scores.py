@@ -71,7 +71,7 @@ def _place_on_calls(db: Database) -> None:
             SELECT rowid AS position, trace, made_at, count(*) OVER named AS many,
                 row_number() OVER (named ORDER BY made_at, flag, number) AS turn
             FROM judged WHERE span = 0 OR (trace, span) IN (SELECT trace, span FROM spans WHERE parent = 0)
-            WINDOW named AS (PARTITION BY trace, span, name) QUALIFY many > 1),
+            WINDOW named AS (PARTITION BY trace, span, lower(name)) QUALIFY many > 1),
         calls AS (
             SELECT trace, span, ended_at, count(*) OVER named AS many, max(ended_at) OVER named AS step_ended_at,
                 row_number() OVER (named ORDER BY started_at, span) AS turn
