@@ -8,11 +8,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from operator import itemgetter
 from pathlib import Path
 
 Row = tuple[str, float, float, str]
 
 RATES = {"gpt-4o": (2.5, 10), "gpt-4o-mini": (0.15, 0.6), "claude-sonnet-4-5": (3, 15)}
+TURNS = 3
 CHUNK_ROWS = 50_000
 TOTALS = ("runs", "calls", "input_tokens", "output_tokens", "cost_usd")
 
@@ -164,8 +166,10 @@ def _measure(function: str, path: Path) -> tuple[float, float, dict[str, list[fl
 
 
 def _against_pandas(what: str, path: Path) -> Row:
-    seconds, peak, ours = _measure("with_loopcalc", path)
-    baseline, its_peak, theirs = _measure("with_pandas", path)
+    """The two take turns, and each has its median run."""
+    turns = [[_measure(function, path) for function in ("with_loopcalc", "with_pandas")] for _ in range(TURNS)]
+    medians = (sorted(runs, key=itemgetter(0))[TURNS // 2] for runs in zip(*turns, strict=True))
+    (seconds, peak, ours), (baseline, its_peak, theirs) = medians
     pairs = (pair for task in ours.keys() | theirs.keys() for pair in zip(ours[task], theirs[task], strict=True))
     if not all(math.isclose(*pair, rel_tol=1e-9) for pair in pairs):
         raise AssertionError(f"{what}: loopcalc and pandas disagree")
