@@ -193,3 +193,14 @@ def test_april_of_the_real_log(shared):
     found = month(shared / "logs" / "humaneval-strategies.csv", tasks, month="2024-04")
     assert [round(each.actual_cost_usd, 2) for each in found] == [12.54, 12.24, 1.37, 9.65]
     assert (found.first_day, found.last_day) == (14, 21)
+
+
+@pytest.mark.parametrize(("budget", "status", "over"), [(1, "fail", True), (2, "unknown", None), (3, "pass", False)])
+def test_a_doubt_about_the_spend_that_could_turn_the_months_gate_makes_it_unknown(budget, status, over):
+    """The log shows $1.92, and has 60 calls that timed out and may have been billed."""
+    log = month_log()
+    lost = log[:60].assign(input_tokens=None, output_tokens=None, cache_read_tokens=None, passed=None)
+    lost = lost.assign(error="timeout", latency_ms=60_000)
+    (found,) = month(pd.concat([log, lost]), [PLAN.replace(monthly_budget_usd=budget)]).tasks
+    assert (found.as_run.gates.cost.status, found.over_budget) == (status, over)
+    assert found.outlook.monthly_cost_usd.p95 > 1.1 * month(log).tasks[0].outlook.monthly_cost_usd.p95

@@ -18,6 +18,7 @@ from loopcalc.logs.log import UNNAMED, Log
 from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.prices import DAY_S
 from loopcalc.model.runs import Floats, Ints
+from loopcalc.notes import Doubt, Kind
 
 EARLIER_MONTHS = 11
 BUSY = 12
@@ -160,6 +161,11 @@ class Ledger:
         own = self._by_day[self._by_day["task"].isin(tasks)]
         day = own["day"].to_numpy(np.int64)
         return Days(*(np.bincount(day, own[name].to_numpy(float), self.month.stop) * 1.0 for name in Days._fields))
+
+    def doubts(self, task: str | None) -> list[Doubt]:
+        """Those about what the task spent, and not about what a forecast makes of its calls."""
+        of_forecasts = (Kind.IN_NO_RUN, Kind.MAY_HAVE_GIVEN_UP)
+        return [doubt for doubt in self.log.doubts_of(task) if doubt.note.kind not in of_forecasts]
 
     def price_change(self, task: str) -> float:
         """By what share next month's prices change the cost of this task's last day."""

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -12,7 +12,7 @@ lazy from scipy.optimize import brentq
 from loopcalc.model.agent import is_agent
 from loopcalc.model.runs import STAGES, known, mean, or_nan
 from loopcalc.model.task import Basis, Task
-from loopcalc.notes import Kind, Note
+from loopcalc.notes import Doubt, Kind, Note
 from loopcalc.planning.billing import Billing
 from loopcalc.planning.burst import Burst, burst
 from loopcalc.planning.judge import judge
@@ -174,14 +174,14 @@ def _against_limit(name: str, kind: Kind, value: float, limit: float, basis: Bas
     return Gate(name, "pass" if value <= limit else "fail", detail, value, limit, tidy(limit - value), basis)
 
 
-def _in_doubt(gate: Gate, loop: Loop, firm: Callable[[], float]) -> Gate:
+def in_doubt(gate: Gate, doubts: Sequence[Doubt], firm: Callable[[], float]) -> Gate:
     """Unknown if the doubts about the log could turn it. ``firm`` gives its value without them."""
-    (lower, higher), limit = doubted(loop.doubts, gate.gate), gate.limit or 0
+    (lower, higher), limit = doubted(doubts, gate.gate), gate.limit or 0
     if not (lower or higher) or not (
         firm() * (1 + higher) > limit if gate.status == "pass" else firm() * (1 - lower) <= limit
     ):
         return gate
-    own = (doubt for doubt in loop.doubts if gate.gate in doubt.gates)
+    own = (doubt for doubt in doubts if gate.gate in doubt.gates)
     largest = max(own, key=lambda doubt: doubt.lower + doubt.higher)
     return replace(gate, status="unknown", detail=Note(Kind.IN_DOUBT, detail=gate.detail, doubt=largest.note))
 
@@ -195,7 +195,7 @@ def latency(loop: Loop) -> Gate:
             gate = replace(
                 gate, detail=Note(Kind.IN_A_BURST, detail=gate.detail, items=found.items, limit=found.limited_by)
             )
-        return _in_doubt(gate, loop, lambda: value)
+        return in_doubt(gate, loop.doubts, lambda: value)
     needs = _blank(task, "tolerated_latency_ms") + lacks_for_wait(loop, "p95")
     tokens = (f"{stage}_{side}_tokens" for stage in STAGES for side in ("input", "output"))
     needs = needs or (lacks_for_wait(loop, "p50") if task.samples_per_attempt > 1 else []) or _blank(task, *tokens)
@@ -238,7 +238,7 @@ def cost(loop: Loop) -> Gate:
         kind = Kind.CEILING_BILL if basis == "ceiling" else Kind.BILL
         gate = _against_limit("cost", kind, value, limit, basis, loop.billing.on("ceiling"))
         firm = Billing(loop.task, replace(loop.uncertainty, doubts=()))
-        return gate if loop.task.hand_over_at_budget else _in_doubt(gate, loop, firm.on)
+        return gate if loop.task.hand_over_at_budget else in_doubt(gate, loop.doubts, firm.on)
     needs = _blank(loop.task, "monthly_budget_usd") + lacks_for_bill(loop)
     return Gate("cost", "unknown", Note(Kind.NEEDS, columns=needs), value, limit, basis=basis)
 

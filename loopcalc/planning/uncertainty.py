@@ -33,6 +33,15 @@ def doubted(doubts: Sequence[Doubt], gate: str) -> tuple[float, float]:
     return min(sum(doubt.lower for doubt in own), 1.0), sum(doubt.higher for doubt in own)
 
 
+def doubted_costs(doubts: Sequence[Doubt]) -> Cells:
+    """What these doubts may make of a cost, as multiples of it."""
+    lower, higher = doubted(doubts, "cost")
+    if not (lower or higher):
+        return 1.0
+    reach = np.clip(scores(7) / Z95, -1, 1)
+    return np.asarray(1 + reach * np.where(reach > 0, higher, lower))
+
+
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
     """Each method's ``runs`` is how many runs the month will have."""
@@ -96,10 +105,7 @@ class Uncertainty:
             if sides:
                 dearer, cheaper = (np.nan_to_num(abs(side.cost_usd - outcome.cost_usd)) for side in sides)
                 draws += np.where(z > 0, dearer, cheaper) * z / Z95
-        lower, higher = doubted(self.doubts, "cost")
-        if lower or higher:
-            reach = np.clip(scores(7) / Z95, -1, 1)
-            draws *= 1 + reach * np.where(reach > 0, higher, lower)
+        draws *= doubted_costs(self.doubts)
         return np.asarray(np.maximum(draws, 0))
 
     def _relative_to_pilot(self, rates: Floats, runs: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Next month's bill for some of the spend: its latest steady daily rate, at next month's prices."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import date
 from itertools import pairwise
 
@@ -10,8 +10,10 @@ import numpy as np
 from loopcalc.logs.ledger import Days, Ledger
 from loopcalc.model.runs import Floats, Ints
 from loopcalc.model.steady import steady_from
+from loopcalc.notes import Doubt
 from loopcalc.planning.forecast import Bill, chance_over
 from loopcalc.planning.sampling import scores
+from loopcalc.planning.uncertainty import doubted_costs
 from loopcalc.results import Result, unlisted, via
 
 USUAL_DRIFT, WIDEST = 0.15, 1.2
@@ -95,7 +97,14 @@ def reaches(spent: float, limit: float) -> bool:
     return 0 < 0.98 * limit <= spent
 
 
-def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | None, capped: bool = False) -> Outlook:
+def outlook(
+    name: str,
+    logged: Collection[str],
+    ledger: Ledger,
+    budget: float | None,
+    capped: bool = False,
+    doubts: Sequence[Doubt] = (),
+) -> Outlook:
     """For the calls of these tasks. A ``capped`` one stops at its budget, so its silence after that is no stop."""
     days, seen, ahead = ledger.next_prices.days(logged), ledger.seen.copy(), ledger.period.shifted(1).days
     limit = budget if capped and budget is not None else math.inf
@@ -133,6 +142,6 @@ def outlook(name: str, logged: Collection[str], ledger: Ledger, budget: float | 
     # A change of the last few days may be a job that comes again, and then next month is like this one.
     may_recur = len(one_offs) > 0 or (start is not None and len(stretch) < 7)
     level = np.where((scores(6) < UNLESS_IT_PASSES) & may_recur, like_this_month, expected)
-    draws = np.minimum(level * np.exp(sigma * scores(5) - sigma**2 / 2), limit)
+    draws = np.minimum(level * doubted_costs(doubts) * np.exp(sigma * scores(5) - sigma**2 / 2), limit)
     bill, left_out = Bill.of(min(expected, limit), draws), tuple(map(ledger.day, one_offs.tolist()))
     return Outlook(name, budget, bill, None, since or None, capped_on, left_out, draws)

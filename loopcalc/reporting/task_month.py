@@ -1,6 +1,7 @@
 """One task's month: plan against actual, the gates on measured values, exits, drift and the outlook."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +15,12 @@ from loopcalc.model.logged_runs import LoggedRuns
 from loopcalc.model.replay import Replay
 from loopcalc.model.runs import optional
 from loopcalc.model.task import Task
-from loopcalc.notes import Kind, Note
+from loopcalc.notes import Doubt, Kind, Note
 from loopcalc.planning.forecast import Bill, attempts_of, forecast
-from loopcalc.planning.gates import Gate, Status
+from loopcalc.planning.gates import Gate, Status, in_doubt
 from loopcalc.planning.loop import Loop
 from loopcalc.planning.plan import TaskPlan, plan
+from loopcalc.planning.uncertainty import doubted
 from loopcalc.planning.verdict import Verdict, verdict
 from loopcalc.reporting import variance
 from loopcalc.reporting.drift import Drift, drift
@@ -120,29 +122,33 @@ def _as_planned(sheet: Loop) -> dict[str, Any]:
     }
 
 
-def _as_run(loop: Loop, usd: float | None, whole: bool) -> Verdict:
+def _as_run(loop: Loop, usd: float | None, whole: bool, doubts: Sequence[Doubt]) -> Verdict:
     """The cost gate tests a whole month of the spend itself, unless a basis was asked for."""
     found, limit = verdict(loop), loop.task.monthly_budget_usd
     if loop.task.basis or usd is None or limit is None:
         return found
     status: Status = "fail" if round(usd, 9) > limit else "pass" if whole else "unknown"
     cost = Gate("cost", status, Note(Kind.MEASURED_BILL, value=usd, limit=limit), usd, limit, limit - usd, "measured")
+    cost = cost if status == "unknown" else in_doubt(cost, doubts, lambda: usd)
     return replace(found, gates=found.gates._replace(cost=cost))
 
 
-def _over_budget(task: Task, usd: float, whole: bool, share: float) -> bool | None:
-    """Unknown if calls without a price, or the days that the log lacks, may take it over."""
+def _over_budget(task: Task, usd: float, whole: bool, share: float, doubts: Sequence[Doubt]) -> bool | None:
+    """Unknown if calls without a price, a doubt about the log, or the days that it lacks may take it over."""
     if (budget := task.monthly_budget_usd) is None:
         return None
     if round(usd, 9) > budget:
         return True
-    return False if whole and (task.hand_over_at_budget or round(usd / share, 9) <= budget) else None
+    at_most = usd / share * (1 + doubted(doubts, "cost")[1])
+    return False if whole and (task.hand_over_at_budget or round(at_most, 9) <= budget) else None
 
 
 def _ahead(task: Task, evidence: Evidence, name: str | None, ledger: Ledger) -> Outlook:
     """A task that the log lacks is taken at its plan, unless its calls may be among those that have no name."""
     if name is not None:
-        return outlook(task.task, [name], ledger, task.monthly_budget_usd, task.hand_over_at_budget)
+        return outlook(
+            task.task, [name], ledger, task.monthly_budget_usd, task.hand_over_at_budget, ledger.doubts(name)
+        )
     guess = forecast(Loop.of(task, evidence)) if ledger.names_tasks else None
     bill, draws = (guess.monthly_cost_usd, guess.bill_draws) if guess else (Bill(), None)
     return Outlook(task.task, task.monthly_budget_usd, bill, None, None, None, (), draws)
@@ -184,14 +190,15 @@ def task_month(
     exits, drifts = _exits(now), drift(before, now, tasks) if before and now else ()
     whole = None if unpriced else spent
     ahead = _ahead(sheet.task, evidence, name if in_log else None, ledger)
-    judged = _as_run(Loop.of(*measured), ratio(spent, share), not unpriced) if measured else None
+    doubts = ledger.doubts(name)
+    judged = _as_run(Loop.of(*measured), ratio(spent, share), not unpriced, doubts) if measured else None
     return TaskMonth(
         planned_cost_usd=planned,
         actual_cost_usd=spent,
         in_log=in_log,
         variance_usd=causes,
         projected_cost_usd=ratio(spent, share),
-        over_budget=_over_budget(task, usd, whole is not None, share),
+        over_budget=_over_budget(task, usd, whole is not None, share, doubts),
         unpriced_calls=unpriced,
         planned_runs=sheet.billing.runs * share * sheet.table.looped_share,
         runs=runs,
