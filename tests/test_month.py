@@ -204,3 +204,11 @@ def test_a_doubt_about_the_spend_that_could_turn_the_months_gate_makes_it_unknow
     (found,) = month(pd.concat([log, lost]), [PLAN.replace(monthly_budget_usd=budget)]).tasks
     assert (found.as_run.gates.cost.status, found.over_budget) == (status, over)
     assert found.outlook.monthly_cost_usd.p95 > 1.1 * month(log).tasks[0].outlook.monthly_cost_usd.p95
+
+
+@pytest.mark.parametrize(("row", "status"), [(0, "fail"), (200, "unknown")], ids=["last month", "this month"])
+def test_a_wild_cost_puts_only_its_own_month_in_doubt(row, status):
+    log = pd.concat([month_log(start="2026-10-01"), month_log()], ignore_index=True)
+    log.loc[row, "cost_usd"] = 999
+    (found,) = month(log, [PLAN.replace(monthly_budget_usd=1.5 if status == "fail" else 100)]).tasks
+    assert found.as_run.gates.cost.status == status

@@ -163,9 +163,13 @@ class Ledger:
         return Days(*(np.bincount(day, own[name].to_numpy(float), self.month.stop) * 1.0 for name in Days._fields))
 
     def doubts(self, task: str | None) -> list[Doubt]:
-        """Those about what the task spent, and not about what a forecast makes of its calls."""
+        """Those about what the task spent, but for amounts that are too large to be this month's."""
         of_forecasts = (Kind.IN_NO_RUN, Kind.MAY_HAVE_GIVEN_UP)
-        return [doubt for doubt in self.log.doubts_of(task) if doubt.note.kind not in of_forecasts]
+        own = [doubt for doubt in self.log.doubts_of(task) if doubt.note.kind not in of_forecasts]
+        if task is None or task not in self.log.task_totals:
+            return own
+        whole, month = self.log.task_totals[task].cost_usd or 0, self.days([task]).usd[self.month].sum()
+        return [doubt for doubt in own if doubt.lower * whole <= month]
 
     def price_change(self, task: str) -> float:
         """By what share next month's prices change the cost of this task's last day."""
