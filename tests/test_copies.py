@@ -189,3 +189,15 @@ def test_candidates_and_votes_that_are_timed_together_all_count():
     log = pd.concat([day(1)] * 2, ignore_index=True)
     log["output_tokens"] = (log.index + 1).where(log["stage"] == "generation", 1)
     assert counts(log)[0] == len(log)
+
+
+@pytest.mark.parametrize("figures", [["input_tokens", "output_tokens"], ["started_at", "latency_ms"]], ids="+".join)
+def test_a_total_that_has_its_runs_only_cost_hands_it_to_the_calls(figures):
+    log = day(1).drop(columns="model")
+    how = (
+        dict.fromkeys(figures, "sum") | {"attempt": "max"} | ({"started_at": "min"} if "started_at" in figures else {})
+    )
+    totals = log.groupby(["task", "run_id"], as_index=False).agg(how).assign(cost_usd=0.25)
+    (task,) = loopcalc.observe([log, totals]).tasks
+    assert (task.calls, task.unpriced_calls, task.input_tokens) == (len(log), 0, 1000 * len(log))
+    assert (task.cost_usd, task.cost_per_run_usd) == pytest.approx((20, 0.25))

@@ -32,20 +32,22 @@ def blank_run_totals(db: Database) -> None:
     spans = """min(started_at) FILTER (bare) <= min(started_at) FILTER (NOT bare) + INTERVAL 1 SECOND
         AND abs(sum(latency_ms) FILTER (bare) / nullif(epoch_ms(max(ended_at) FILTER (NOT bare))
             - epoch_ms(min(started_at) FILTER (NOT bare)), 0) - 1) < 0.05"""
-    _blank(
-        db,
-        Kind.RUN_TOTALS,
-        f"""WITH runs AS (
-            SELECT task, count_if(bare) AS bare_rows, count_if(NOT bare) AS calls,
-                max(position) FILTER (bare) AS position,
-                bool_or(coalesce(logged_usd, input_tokens) NOTNULL) FILTER (NOT bare) AS measured,
+    db.run(f"""
+        CREATE TABLE totals AS WITH runs AS (
+            SELECT task, run_id, count_if(bare) AS bare_rows, count_if(NOT bare) AS calls,
+                max(position) FILTER (bare) AS position, max(logged_usd) FILTER (bare) AS usd,
+                sum(input_tokens + output_tokens) FILTER (NOT bare) AS tokens,
+                bool_or(logged_usd NOTNULL OR model NOTNULL AND input_tokens NOTNULL) FILTER (NOT bare) AS priced,
                 ({adds_up("logged_usd")} OR {adds_up("input_tokens + output_tokens")} OR {spans}) IS TRUE AS fits
             FROM (SELECT rowid AS position, *, {bare} AS bare FROM plain WHERE is_call)
             GROUP BY task, run_id HAVING bare_rows > 0 AND calls > 0)
-        SELECT position FROM runs WHERE bare_rows = 1 AND measured AND task IN (
+        FROM runs WHERE bare_rows = 1 AND (priced OR tokens > 0) AND task IN (
             SELECT task FROM runs WHERE calls > 1 GROUP BY task
-            HAVING count(*) >= {MIN_RUNS} AND avg((fits AND bare_rows = 1)::INTEGER) >= {NEARLY_ALL})""",
-    )
+            HAVING count(*) >= {MIN_RUNS} AND avg((fits AND bare_rows = 1)::INTEGER) >= {NEARLY_ALL})""")
+    _blank(db, Kind.RUN_TOTALS, "SELECT position FROM totals")
+    # Where nothing else gives the calls a price, they share their total's cost by their tokens.
+    db.run("""UPDATE plain SET logged_usd = usd * (input_tokens + output_tokens) / tokens FROM totals
+        WHERE is_call AND NOT priced AND plain.task = totals.task AND plain.run_id = totals.run_id""")
 
 
 def blank_repeated_calls(db: Database) -> None:
