@@ -31,6 +31,11 @@ def untimed(log):
     return log.drop(columns=["started_at", "latency_ms"])
 
 
+def totals_of(log, figures, **more):
+    how = {name: "min" if name == "started_at" else "sum" for name in figures}
+    return log.groupby(["task", "run_id"], as_index=False).agg(how | {"attempt": "max"} | more)
+
+
 def counts(*logs):
     (task,) = loopcalc.observe(list(logs)).tasks
     return task.calls, task.runs, task.passed_runs
@@ -156,9 +161,7 @@ def test_candidates_that_are_judged_one_after_another_stay_in_their_run():
 @pytest.mark.parametrize("own_file", [False, True])
 def test_a_row_that_sums_its_run_up_is_no_call(figures, own_file):
     log = day(1).assign(cost_usd=lambda log: log["output_tokens"] / 1e5)
-    how = dict.fromkeys(figures, "sum") | {"attempt": "max", "passed": "last"}
-    how |= {"started_at": "min"} if "started_at" in figures else {}
-    totals = log.groupby(["task", "run_id"], as_index=False).agg(how)
+    totals = totals_of(log, figures, passed="last")
     (task,) = loopcalc.observe([log, totals] if own_file else pd.concat([log, totals])).tasks
     assert (task.calls, task.runs, task.passed_runs) == together(log)
     assert (task.cost_usd, task.input_tokens) == (pytest.approx(log["cost_usd"].sum()), 1000 * len(log))
@@ -194,10 +197,7 @@ def test_candidates_and_votes_that_are_timed_together_all_count():
 @pytest.mark.parametrize("figures", [["input_tokens", "output_tokens"], ["started_at", "latency_ms"]], ids="+".join)
 def test_a_total_that_has_its_runs_only_cost_hands_it_to_the_calls(figures):
     log = day(1).drop(columns="model")
-    how = (
-        dict.fromkeys(figures, "sum") | {"attempt": "max"} | ({"started_at": "min"} if "started_at" in figures else {})
-    )
-    totals = log.groupby(["task", "run_id"], as_index=False).agg(how).assign(cost_usd=0.25)
+    totals = totals_of(log, figures).assign(cost_usd=0.25)
     (task,) = loopcalc.observe([log, totals]).tasks
     assert (task.calls, task.unpriced_calls, task.input_tokens) == (len(log), 0, 1000 * len(log))
     assert (task.cost_usd, task.cost_per_run_usd) == pytest.approx((20, 0.25))

@@ -48,6 +48,7 @@ def blank_run_totals(db: Database) -> None:
     # Where nothing else gives the calls a price, they share their total's cost by their tokens.
     db.run("""UPDATE plain SET logged_usd = usd * (input_tokens + output_tokens) / tokens FROM totals
         WHERE is_call AND NOT priced AND plain.task = totals.task AND plain.run_id = totals.run_id""")
+    db.run("DROP TABLE totals")
 
 
 def blank_repeated_calls(db: Database) -> None:
@@ -60,7 +61,7 @@ def blank_repeated_calls(db: Database) -> None:
     if not db.repeats(moment, f"plain WHERE {timed}"):
         return
     db.run(f"""
-        CREATE OR REPLACE TABLE again AS WITH together AS (
+        CREATE TABLE again AS WITH together AS (
             SELECT task, stage, model, list(rowid ORDER BY passed, span) AS positions, max(output_tokens) AS size,
                 count(DISTINCT (input_tokens, output_tokens)) = 1 AS alike
             FROM plain WHERE {timed} AND output_tokens > 0
@@ -77,6 +78,7 @@ def blank_repeated_calls(db: Database) -> None:
     for task, rows, share in shares:
         db.doubt(rows, Kind.ROWS_OF_ONE_CALL, task, higher=share)
     _blank(db, Kind.CALL_ON_SEVERAL_ROWS, "FROM again")
+    db.run("DROP TABLE again")
 
 
 def _blank(db: Database, kind: Kind, positions: str) -> None:
